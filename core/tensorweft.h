@@ -12,6 +12,7 @@
 #include "core/base/parallel_for.h"
 #include "core/base/status.h"
 #include "core/base/units.h"
+#include "core/base/wait_hook.h"
 #include "core/executor/kernel.h"
 #include "core/executor/kernel_registry.h"
 #include "core/graph/attributes.h"

@@ -12,10 +12,12 @@ cc_library(
     srcs = [
         "cancellation.cc",
         "future.cc",
+        "wait_hook.cc",
     ],
     hdrs = [
         "cancellation.h",
         "future.h",
+        "wait_hook.h",
     ],
     deps = ["@conda//:abseil"],
 )

@@ -1,5 +1,7 @@
 #include "core/base/future.h"
 
+#include "core/base/wait_hook.h"
+
 namespace weft {
 namespace internal {
 
@@ -27,6 +29,7 @@ void Event::OnFired(absl::AnyInvocable<void()> callback) {
 
 bool Event::Wait(absl::Duration timeout) {
   if (fired()) return true;
+  const BlockingScope scope;
   std::unique_lock lock(mutex_);
   // Longer timeouts would overflow the clock's arithmetic.
   if (timeout > absl::Hours(24 * 365 * 100)) {
@@ -34,6 +37,13 @@ bool Event::Wait(absl::Duration timeout) {
     return true;
   }
   return changed_.wait_for(lock, absl::ToChronoNanoseconds(timeout), [this] { return fired(); });
+}
+
+absl::Status Event::Await() {
+  if (fired()) return absl::OkStatus();
+  return WaitInterruptibly(absl::InfiniteDuration(),
+                           [this](absl::Duration slice) { return Wait(slice); })
+      .status();
 }
 
 }  // namespace internal

@@ -35,6 +35,8 @@ class Event {
   void OnFired(absl::AnyInvocable<void()> callback);
   // The library's one blocking wait for results. Returns whether the event fired in time.
   bool Wait(absl::Duration timeout);
+  // Waits with no timeout. Fails only if the wait hook interrupts it.
+  absl::Status Await();
 
  private:
   std::atomic<bool> fired_ = false;
@@ -69,8 +71,10 @@ class Future {
   // Returns whether the result arrived within `timeout`.
   bool WaitFor(absl::Duration timeout) const { return state_->Wait(timeout); }
 
+  // A program that has set a wait hook may interrupt this. It then returns Cancelled, and the
+  // operation goes on.
   Result Await() const {
-    state_->Wait(absl::InfiniteDuration());
+    if (absl::Status interrupted = state_->Await(); !interrupted.ok()) return interrupted;
     return state_->result;
   }
 

@@ -39,7 +39,7 @@ Runtime::~Runtime() {
   for (const auto& connection : strangers) connection->Drop();
   strangers.clear();
   own_lease_.reset();
-  leases_ended_.Await().IgnoreError();
+  leases_ended_.WaitFor(absl::InfiniteDuration());
 }
 
 absl::Status Runtime::Start() {

@@ -21,6 +21,7 @@ absl::StatusOr<std::vector<Tensor>> EvaluateGraph(const KernelRegistry& registry
   const Future<> done = promise.future();
   request.on_done = std::move(promise);
   StartStep(std::move(program), std::move(request));
+  done.WaitFor(absl::InfiniteDuration());  // Not to be interrupted: the step writes to `outputs`.
   WEFT_RETURN_IF_ERROR(done.Await());
   return outputs;
 }

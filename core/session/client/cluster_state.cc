@@ -5,6 +5,7 @@
 
 #include "core/base/status.h"
 #include "core/base/topology.h"
+#include "core/base/wait_hook.h"
 
 namespace weft::internal {
 namespace {
@@ -23,6 +24,7 @@ void DestroyOffCallbackThreads(ClusterState* state) {
   if (InEpochCallback()) {
     std::thread([state] { delete state; }).detach();
   } else {
+    const BlockingScope scope;
     delete state;
   }
 }
@@ -58,7 +60,7 @@ std::vector<std::string> ClusterState::addresses() const {
 }
 
 absl::StatusOr<std::shared_ptr<Epoch>> ClusterState::LiveEpoch() {
-  std::lock_guard lifecycle(lifecycle_mutex_);
+  const BlockingLock lifecycle(lifecycle_mutex_);
   if (host_ == nullptr) return Closed();
   if (epoch_ != nullptr) {
     if (epoch_->group().status().ok()) return epoch_;
@@ -83,7 +85,7 @@ absl::StatusOr<std::shared_ptr<Epoch>> ClusterState::LiveEpoch() {
 }
 
 absl::Status ClusterState::AllowModelRoot(const std::string& folder) {
-  std::lock_guard lifecycle(lifecycle_mutex_);
+  const BlockingLock lifecycle(lifecycle_mutex_);
   for (const auto& worker : workers_.threads) WEFT_RETURN_IF_ERROR(worker->AllowModelRoot(folder));
   return workers_.processes ? workers_.processes->AllowModelRoot(folder) : absl::OkStatus();
 }
@@ -110,6 +112,7 @@ absl::StatusOr<std::vector<protocol::WorkerReport>> ClusterState::AskForReports(
 }
 
 void ClusterState::Close() {
+  const BlockingScope scope;
   std::unique_lock lifecycle(lifecycle_mutex_);
   std::unique_lock lock(mutex_);
   // Destroyed in reverse: our Host goes first, so that losing the workers is not the cause given.

@@ -1,12 +1,12 @@
 #include "core/session/client/epoch.h"
 
-#include <algorithm>
 #include <chrono>
 #include <deque>
 #include <vector>
 
 #include "absl/strings/str_join.h"
 #include "core/base/status.h"
+#include "core/base/wait_hook.h"
 
 namespace weft::internal {
 namespace {
@@ -79,12 +79,20 @@ absl::Status Epoch::AwaitAdmission(const Options& options, Lock& lock) {
     std::lock_guard lock(self->mutex_);
     self->admission_changed_.notify_all();
   });
-  lock.lock();
-  // Longer timeouts would overflow the clock's arithmetic.
-  const auto timeout = absl::ToChronoNanoseconds(std::min(options.timeout, absl::Hours(1 << 20)));
-  admission_changed_.wait_for(lock, timeout,
-                              [&] { return admitted() || cancellation.is_cancelled(); });
+  const auto may_go_on = [&] { return admitted() || cancellation.is_cancelled(); };
+  const auto start = std::chrono::steady_clock::now();
+  absl::StatusOr<bool> woken = true;
+  // The wait hook runs without the lock, so another step may take the place meanwhile.
+  for (lock.lock(); woken.value_or(false) && !may_go_on(); lock.lock()) {
+    lock.unlock();
+    const absl::Duration waited = absl::FromChrono(std::chrono::steady_clock::now() - start);
+    woken = WaitInterruptibly(options.timeout - waited, [&](absl::Duration slice) {
+      Lock held(mutex_);
+      return admission_changed_.wait_for(held, absl::ToChronoNanoseconds(slice), may_go_on);
+    });
+  }
   cancellation.Forget(callback);
+  WEFT_RETURN_IF_ERROR(woken.status());
   if (admitted()) return absl::OkStatus();
   if (cancellation.is_cancelled()) return Annotate(cancellation.reason(), options.description);
   return TimedOut(options, absl::StrCat(": it never started, as ", max_steps_,

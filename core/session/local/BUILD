@@ -5,7 +5,10 @@ cc_library(
     srcs = ["lifeline.cc"],
     hdrs = ["lifeline.h"],
     visibility = ["//visibility:private"],
-    deps = ["//core/base:status"],
+    deps = [
+        "//core/base:future",
+        "//core/base:status",
+    ],
 )
 
 cc_library(

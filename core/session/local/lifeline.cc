@@ -3,7 +3,6 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 
@@ -12,6 +11,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "core/base/status.h"
+#include "core/base/wait_hook.h"
 
 namespace weft::internal::lifeline {
 namespace {
@@ -64,9 +64,11 @@ absl::StatusOr<Message> Receive(int fd, absl::Time deadline) {
     if (size == 0 || errno != EAGAIN) return Closed();
     const absl::Duration left = deadline - absl::Now();
     if (left <= absl::ZeroDuration()) return absl::DeadlineExceededError("no message came");
-    pollfd readable{.fd = fd, .events = POLLIN};
-    poll(&readable, 1,
-         static_cast<int>(absl::ToInt64Milliseconds(std::min(left, absl::Hours(24)))) + 1);
+    const auto is_readable = [fd](absl::Duration slice) {
+      pollfd readable{.fd = fd, .events = POLLIN};
+      return poll(&readable, 1, static_cast<int>(absl::ToInt64Milliseconds(slice)) + 1) > 0;
+    };
+    WEFT_RETURN_IF_ERROR(WaitInterruptibly(left, is_readable).status());
   }
 }
 

@@ -43,6 +43,7 @@ class Processes final : public LocalWorkers {
     const std::vector<absl::Status> answers = AskAll({std::string(lifeline::kPing)});
     std::vector<int> lost;
     for (int i = 0; i < answers.size(); ++i) {
+      if (absl::IsCancelled(answers[i])) return answers[i];  // An interrupted wait proves nothing.
       if (!answers[i].ok()) lost.push_back(i);
     }
     if (lost.empty()) return absl::OkStatus();
