@@ -2,6 +2,7 @@ package(default_visibility = [
     "//core:__pkg__",
     "//core/kernels:__subpackages__",
     "//core/session:__subpackages__",
+    "//plugins/cuda:__subpackages__",
 ])
 
 cc_library(
@@ -19,6 +20,35 @@ cc_library(
         "//core/base:future",
         "//core/base:threads",
         "//core/graph",
+    ],
+)
+
+cc_library(
+    name = "device_plugin",
+    hdrs = ["device_plugin.h"],
+    visibility = [
+        "//core:__subpackages__",
+        "//plugins/cuda:__subpackages__",
+    ],
+    deps = [
+        ":kernel",
+        "//core/tensor:device",
+    ],
+)
+
+cc_library(
+    name = "device_registry",
+    srcs = ["device_registry.cc"],
+    hdrs = ["device_registry.h"],
+    linkopts = ["-ldl"],
+    visibility = [
+        "//core:__subpackages__",
+        "//plugins:__subpackages__",
+        "//tools:__subpackages__",
+    ],
+    deps = [
+        ":device_plugin",
+        "//core/transport:install_paths",
     ],
 )
 

@@ -4,6 +4,8 @@ package(default_visibility = [
     "//core/graph:__subpackages__",
     "//core/kernels:__subpackages__",
     "//core/session:__subpackages__",
+    "//core/training:__subpackages__",
+    "//plugins/cuda:__subpackages__",
 ])
 
 cc_library(

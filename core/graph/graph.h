@@ -27,14 +27,20 @@ inline constexpr std::string_view kInternalDomain = "weft";
 
 // The two ends of an edge between stages, in the internal domain. Send has one input and no output,
 // and Recv the reverse. Their integer attributes "edge" and "stage" hold the edge's index in the
-// plan, and the stage at its other end.
+// plan, and the stage at its other end. A Recv with the flag "to_device" puts its output on the
+// GPU.
 inline constexpr std::string_view kSendOp = "Send";
 inline constexpr std::string_view kRecvOp = "Recv";
+
+// Copies between the host and a worker's GPU, in the internal domain, of one input to one output.
+inline constexpr std::string_view kToDeviceOp = "ToDevice";
+inline constexpr std::string_view kToHostOp = "ToHost";
 
 // The dtype is known wherever it can be inferred. The shape is only what holds for every input: it
 // never rests on the sizes that placement assumes.
 struct Value : ValueInfo {
   std::optional<Weight> weight;
+  bool on_device = false;  // Only a worker sets this, as it loads its stage.
 };
 
 struct Node {
@@ -53,6 +59,7 @@ struct Node {
   std::vector<ValueId> outputs;
   Attributes attributes;
   std::optional<int> pipeline_stage;
+  bool on_device = false;  // As in Value. The kernel then comes from the device's plugin.
 };
 
 // Each value that is used has one source: it is an input, a weight, or one node's output.

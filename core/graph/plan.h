@@ -24,11 +24,27 @@ struct PlanOptions {
 
 // How a model is cut. Costs and byte counts are estimates for the planned sizes.
 struct Plan {
+  // A node that runs on the CPU, in a stage that has a GPU.
+  struct HostNode {
+    std::string name;
+    std::string op;
+    // Whether it only works out shapes. Otherwise the GPU has no kernel for it.
+    bool is_shape_arithmetic = false;
+  };
+  // A value that each step copies between the host and the GPU.
+  struct Copy {
+    std::string value;
+    bool to_device = false;
+  };
   struct Stage {
     std::vector<std::string> nodes;
     uint64_t weight_bytes = 0;
     uint64_t activation_bytes = 0;  // The most that one step holds at once.
     double cost = 0;                // Roughly in floating-point operations.
+    // Unless this is the CPU, all nodes but `host_nodes` run on it, or are folded at load.
+    std::string device = "cpu";
+    std::vector<HostNode> host_nodes;
+    std::vector<Copy> copies;
   };
   struct Edge {
     std::string value;

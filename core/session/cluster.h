@@ -45,6 +45,8 @@ struct ClusterOptions {
   // For Local: the program and arguments that start a worker. It must call ServeWorker. Empty: the
   // `weft` command.
   std::vector<std::string> worker_command;
+  // For InProcess and Local: see WorkerOptions::device. With "cuda", they take the GPUs in turn.
+  std::string device;
 };
 
 // What one worker has received from, and sent to, another member of the cluster.
@@ -77,6 +79,9 @@ struct WorkerStats {
   uint64_t resident_buffers = 0;
   uint64_t weight_bytes_streamed = 0;
   std::vector<PeerStats> peers;
+  // Of the worker, for all its clients.
+  std::string device = "cpu";  // Or its GPU, as "cuda:0".
+  uint64_t device_bytes_in_use = 0;
 };
 
 // A set of workers, and this process's connection to them.

@@ -30,6 +30,9 @@ struct SessionOptions {
   // How long the workers may take over each phase of loading: answering, finding weights,
   // compiling.
   absl::Duration load_timeout = absl::InfiniteDuration();
+  // "cpu", or the GPU that every worker must have: "cuda" or "cuda:N". Empty: each worker uses its
+  // GPU, if it has one.
+  std::string device;
 };
 
 struct RunOptions {
@@ -57,6 +60,7 @@ class Session {
                                         const SessionOptions& options = {});
   // Runs the model in this process.
   static absl::StatusOr<Session> Create(const Model& model);
+  static absl::StatusOr<Session> Create(const Model& model, const SessionOptions& options);
 
   const Model& model() const;
   const Plan& plan() const;

@@ -30,6 +30,9 @@ struct WorkerOptions {
   // Runs kernels' loops in place of the worker's own threads; see OpenMpTeam. One thread then runs
   // all the steps, because each thread that enters OpenMP gets a team of its own.
   std::shared_ptr<ThreadTeam> team;
+  // The worker's GPU: "cuda" or "cuda:N". Empty or "cpu": none. The memory limit holds for the GPU
+  // and for the host, each on its own.
+  std::string device;
 };
 
 // Runs stages of models for any number of clients, on background threads, until it is destroyed.

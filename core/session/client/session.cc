@@ -180,8 +180,13 @@ absl::StatusOr<Session> Session::Create(const Model& model, const Cluster& clust
 }
 
 absl::StatusOr<Session> Session::Create(const Model& model) {
-  WEFT_ASSIGN_OR_RETURN(const Cluster cluster, Cluster::InProcess(1, {.kernels = model.kernels()}));
-  return Create(model, cluster);
+  return Create(model, SessionOptions());
+}
+
+absl::StatusOr<Session> Session::Create(const Model& model, const SessionOptions& options) {
+  WEFT_ASSIGN_OR_RETURN(const Cluster cluster, Cluster::InProcess(1, {.kernels = model.kernels(),
+                                                                      .device = options.device}));
+  return Create(model, cluster, options);
 }
 
 const Model& Session::model() const { return state_->model; }
