@@ -22,3 +22,7 @@ load("//third_party:toolchain.bzl", "conda_toolchain")
 conda_toolchain(name = "conda")
 
 register_toolchains("@conda//:toolchain")
+
+load("//third_party:cuda.bzl", "cuda_toolkit")
+
+cuda_toolkit(name = "cuda")
