@@ -10,6 +10,7 @@ cc_library(
     ],
     hdrs = [
         "dtype.h",
+        "reduction.h",
         "shape.h",
         "storage.h",
         "tensor.h",
@@ -27,15 +28,44 @@ cc_library(
     deps = [":tensor"],
 )
 
+cc_library(
+    name = "device",
+    srcs = ["device_copy.cc"],
+    hdrs = [
+        "device.h",
+        "device_copy.h",
+    ],
+    visibility = [
+        "//core:__subpackages__",
+        "//plugins:__subpackages__",
+    ],
+    deps = [":tensor"],
+)
+
+# Not test-only, as `weft conformance` offers it to plugin authors.
+cc_library(
+    name = "simulated_device",
+    srcs = ["simulated_device.cc"],
+    hdrs = ["simulated_device.h"],
+    visibility = [
+        "//core:__subpackages__",
+        "//plugins:__subpackages__",
+    ],
+    deps = [":device"],
+)
+
 cc_test(
     name = "tensor_test",
     srcs = [
+        "device_test.cc",
         "memory_pool_test.cc",
         "tensor_test.cc",
     ],
     deps = [
         ":memory_pool",
+        ":simulated_device",
         ":tensor",
+        "//core/base:future",
         "//core/base:testing",
         "//core/base:units",
         "@conda//:gtest_main",

@@ -13,6 +13,8 @@
 
 namespace weft {
 
+class Device;
+
 // A reference-counted block of memory. Hold it through StorageRef.
 class Storage {
  public:
@@ -30,12 +32,19 @@ class Storage {
   Access access() const { return access_; }
   // The exportable arena that holds the block, or 0.
   uint64_t arena() const { return arena_; }
+  // The GPU that holds the block, which the host must not touch. Null for host memory.
+  Device* device() const { return device_; }
   // The storage that its allocator made, if this one only wraps that.
   virtual const Storage& underlying() const { return *this; }
 
  protected:
-  Storage(void* data, size_t size, Access access, uint64_t arena = 0)
-      : data_(static_cast<std::byte*>(data)), size_(size), arena_(arena), access_(access) {}
+  // A subclass that names a `device` keeps it alive.
+  Storage(void* data, size_t size, Access access, uint64_t arena = 0, Device* device = nullptr)
+      : data_(static_cast<std::byte*>(data)),
+        size_(size),
+        arena_(arena),
+        device_(device),
+        access_(access) {}
   virtual ~Storage() = default;
 
   // Called when the last reference goes. A pool may hand the same object out again.
@@ -46,6 +55,7 @@ class Storage {
   std::byte* data_;
   size_t size_;
   uint64_t arena_;
+  Device* device_;
   std::atomic<int32_t> references_ = 0;
   Access access_;
 };

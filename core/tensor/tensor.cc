@@ -26,6 +26,7 @@ absl::StatusOr<Tensor> Tensor::FromBytes(DType dtype, Shape shape, std::span<con
 }
 
 absl::StatusOr<Tensor> Tensor::Clone(Allocator& allocator) const {
+  if (device() != nullptr) return absl::InternalError("the host cannot read a tensor on a GPU");
   return FromBytes(dtype_, shape_, bytes(), allocator);
 }
 

@@ -106,6 +106,9 @@ class Tensor {
 
   const StorageRef& storage() const { return storage_; }
 
+  // The GPU that holds the elements, or null. A program and its kernels only ever get host memory.
+  Device* device() const { return storage_ ? storage_->device() : nullptr; }
+
   // Whether nothing else can see the elements, so that they may be overwritten.
   bool is_exclusive() const {
     return storage_ && storage_->access() == Storage::Access::kWritable && storage_.is_unique();

@@ -11,6 +11,8 @@ cc_library(
 cc_library(
     name = "registry",
     srcs = [
+        "exported_environment.cc",
+        "exported_environment.h",
         "inproc.cc",
         "inproc.h",
         "inproc_inbox.h",
@@ -28,6 +30,21 @@ cc_library(
         "//core/base:status",
         "//core/transport/sdk",
         "@conda//:abseil",
+    ],
+)
+
+cc_library(
+    name = "device_table",
+    srcs = ["device_table.cc"],
+    hdrs = ["device_table.h"],
+    # Plugins' tests lend it to their transports.
+    visibility = [
+        "//core:__subpackages__",
+        "//plugins:__subpackages__",
+    ],
+    deps = [
+        ":registry",
+        "//core/tensor:device",
     ],
 )
 

@@ -8,13 +8,13 @@
 
 #include <cerrno>
 #include <cstring>
-#include <optional>
 #include <string_view>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/escaping.h"
 #include "core/base/status.h"
+#include "core/transport/exported_environment.h"
 #include "core/transport/sdk/marshal.h"
 
 namespace weft {
@@ -68,49 +68,6 @@ absl::StatusOr<WeftPlugin> Load(const std::string& path) {
   return ReadPluginTable(reinterpret_cast<decltype(&WeftGetTransportPlugin)>(entry)());
 }
 
-WeftEnvironment ExportEnvironment(Environment& environment) {
-  static constexpr auto kSelf = [](void* self) { return static_cast<Environment*>(self); };
-  return {
-      .struct_size = sizeof(WeftEnvironment),
-      .self = &environment,
-      .setting =
-          [](void* self, const char* name, size_t size, WeftCallback reply,
-             void* context) noexcept {
-            const std::optional<std::string> value = kSelf(self)->Setting({name, size});
-            if (value) return abi::Call(reply, context, {}, *value);
-            abi::Call(reply, context, {plugin::Code::kUnavailable, "not set"});
-          },
-      .log =
-          [](void* self, uint32_t severity, const char* message, size_t size) noexcept {
-            constexpr auto kHighest = static_cast<uint32_t>(Environment::Severity::kError);
-            kSelf(self)->Log(static_cast<Environment::Severity>(std::min(severity, kHighest)),
-                             {message, size});
-          },
-      .defer =
-          [](void* self, void (*work)(void*), void* context) noexcept {
-            kSelf(self)->Defer([work, context] { work(context); });
-          },
-      .send_to_twin = [](void* self, PeerId peer, const char* message,
-                         size_t size) noexcept { kSelf(self)->SendToTwin(peer, {message, size}); },
-      .report_failure =
-          [](void* self, PeerId peer, const WeftStatus* cause) noexcept {
-            plugin::Status status = abi::FromC(cause);
-            if (status.ok()) status = {plugin::Code::kUnavailable, "the connection broke"};
-            kSelf(self)->ReportFailure(peer, status);
-          },
-      .on_link_message =
-          [](void* self, PeerId peer, const char* message, size_t size) noexcept {
-            kSelf(self)->OnLinkMessage(peer, {message, size});
-          },
-      .on_accept = [](void* self, const char* address,
-                      size_t size) noexcept { return kSelf(self)->OnAccept({address, size}); },
-      .on_control_message =
-          [](void* self, PeerId peer, const char* message, size_t size) noexcept {
-            kSelf(self)->OnControlMessage(peer, {message, size});
-          },
-  };
-}
-
 // A `done` crosses the ABI as FireStatus or FireOptions, with Box(done) as the context.
 template <typename Callback>
 void* Box(Callback done) {
@@ -134,10 +91,11 @@ class ImportedTransport final : public plugin::Transport,
                                 plugin::Link,
                                 plugin::ExportAllocator,
                                 plugin::Adoption,
-                                plugin::Polling {
+                                plugin::Polling,
+                                plugin::Collectives {
  public:
   ImportedTransport(std::shared_ptr<const void> owner, Environment& environment)
-      : owner_(std::move(owner)), environment_(ExportEnvironment(environment)) {}
+      : owner_(std::move(owner)), environment_(environment) {}
 
   ~ImportedTransport() override {
     if (table_.destroy != nullptr) table_.destroy(table_.self);
@@ -145,7 +103,8 @@ class ImportedTransport final : public plugin::Transport,
 
   absl::Status Start(const WeftPlugin& plugin) {
     abi::Reply reply;
-    table_ = abi::Read(plugin.create(plugin.self, &environment_, &abi::Reply::Store, &reply));
+    table_ =
+        abi::Read(plugin.create(plugin.self, environment_.table(), &abi::Reply::Store, &reply));
     if (!reply.status.ok()) {
       return {static_cast<absl::StatusCode>(reply.status.code()), reply.status.message()};
     }
@@ -154,6 +113,7 @@ class ImportedTransport final : public plugin::Transport,
     allocator_ = abi::Read(table_.allocator);
     adoption_ = abi::Read(table_.adoption);
     polling_ = abi::Read(table_.polling);
+    collectives_ = abi::Read(table_.collectives);
     if (const char* part = IncompleteTable()) {
       return absl::FailedPreconditionError(
           absl::StrCat("the plugin's ", part, " table lacks a required function"));
@@ -203,12 +163,16 @@ class ImportedTransport final : public plugin::Transport,
     if (table_.on_twin_message == nullptr) return;
     table_.on_twin_message(table_.self, peer, message.data(), message.size());
   }
+  void OnArenaDestroyed(int32_t device, uint64_t arena) override {
+    if (table_.on_arena_destroyed != nullptr) table_.on_arena_destroyed(table_.self, device, arena);
+  }
 
   Bootstrap* bootstrap() override { return table_.bootstrap ? this : nullptr; }
   Link* link() override { return table_.link ? this : nullptr; }
   ExportAllocator* allocator() override { return table_.allocator ? this : nullptr; }
   Adoption* adoption() override { return table_.adoption ? this : nullptr; }
   Polling* polling() override { return table_.polling ? this : nullptr; }
+  Collectives* collectives() override { return table_.collectives ? this : nullptr; }
 
  private:
   const char* IncompleteTable() const {
@@ -228,6 +192,10 @@ class ImportedTransport final : public plugin::Transport,
     if (table_.adoption && !(adoption_.adopt && adoption_.end_adoption)) return "adoption";
     if (table_.polling && !(polling_.progress && polling_.arm && polling_.descriptor)) {
       return "polling";
+    }
+    if (table_.collectives && !(collectives_.join && collectives_.supports && collectives_.run &&
+                                collectives_.cancel && collectives_.leave)) {
+      return "collectives";
     }
     return nullptr;
   }
@@ -253,7 +221,7 @@ class ImportedTransport final : public plugin::Transport,
   }
 
   TensorView Allocate(uint64_t size) override {
-    WeftTensorView block = {.struct_size = sizeof block};
+    auto block = abi::Blank<WeftTensorView>();
     allocator_.allocate(table_.self, size, &block);
     return abi::FromC(&block);
   }
@@ -271,14 +239,38 @@ class ImportedTransport final : public plugin::Transport,
   bool Arm() override { return polling_.arm(table_.self) != 0; }
   int descriptor() override { return polling_.descriptor(table_.self); }
 
+  void Join(const plugin::TeamInfo& team, StatusCallback done) override {
+    const WeftTeamInfo info = {sizeof info, team.id,           team.rank,
+                               team.device, team.peers.data(), team.peers.size()};
+    collectives_.join(table_.self, &info, &FireStatus, Box(std::move(done)));
+  }
+  bool Supports(const plugin::Collective& collective) override {
+    return abi::WithC(collective, [&](const WeftCollective* ours) {
+      return collectives_.supports(table_.self, ours) != 0;
+    });
+  }
+  void Run(plugin::TeamId team, const plugin::Collective& collective,
+           StatusCallback done) override {
+    abi::WithC(collective, [&](const WeftCollective* ours) {
+      collectives_.run(table_.self, team, ours, &FireStatus, Box(std::move(done)));
+    });
+  }
+  void Cancel(plugin::TeamId team, uint64_t id) override {
+    collectives_.cancel(table_.self, team, id);
+  }
+  void Leave(plugin::TeamId team, StatusCallback done) override {
+    collectives_.leave(table_.self, team, &FireStatus, Box(std::move(done)));
+  }
+
   const std::shared_ptr<const void> owner_;
-  const WeftEnvironment environment_;
+  const ExportedEnvironment environment_;
   WeftTransport table_ = {};
   WeftBootstrap bootstrap_ = {};
   WeftLink link_ = {};
   WeftAllocator allocator_ = {};
   WeftAdoption adoption_ = {};
   WeftPolling polling_ = {};
+  WeftCollectives collectives_ = {};
 };
 
 }  // namespace

@@ -47,6 +47,7 @@ std::vector<std::string> Capabilities(plugin::Transport& transport) {
   if (transport.allocator() != nullptr) names.emplace_back("allocator");
   if (transport.adoption() != nullptr) names.emplace_back("adoption");
   if (transport.polling() != nullptr) names.emplace_back("polling");
+  if (transport.collectives() != nullptr) names.emplace_back("collectives");
   if (transport.Moves(plugin::MemoryKind::kGpu)) names.emplace_back("gpu");
   return names;
 }

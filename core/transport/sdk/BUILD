@@ -10,6 +10,7 @@ cc_library(
         "callback.h",
         "drain.h",
         "export.h",
+        "imported_environment.h",
         "marshal.h",
         "status.h",
         "transport.h",

@@ -60,6 +60,33 @@ typedef struct WeftPeerInfo {
   size_t dialled_address_size;
 } WeftPeerInfo;
 
+typedef struct WeftDeviceInfo {
+  size_t struct_size;
+  int32_t device;
+  int32_t numa_node;
+  const char* pci_address;  // The host's, and lent for as long as the environment.
+  size_t pci_address_size;
+} WeftDeviceInfo;
+
+// The host's GPUs. Each function takes WeftEnvironment's `self` first. One that fills a struct gets
+// it zeroed, and fills no more than the `struct_size` that the plugin set.
+typedef struct WeftDevices {
+  size_t struct_size;
+  // Returns 0 if `position`, counted from 0, is beyond the last GPU.
+  int32_t (*describe)(void* self, uint32_t position, WeftDeviceInfo* info);
+  void (*when_ready)(void* self, const WeftTensorView* view, WeftCallback done, void* context);
+  void (*copy)(void* self, const WeftTensorView* to, const WeftTensorView* from, WeftCallback done,
+               void* context);
+  // The block's data and event are the host's, and lent until `free_block`.
+  void (*allocate)(void* self, int32_t device, uint32_t memory_kind, uint64_t size,
+                   WeftTensorView* block);
+  void (*free_block)(void* self, void* data);
+  void (*find_arena)(void* self, const WeftTensorView* view, WeftTensorView* arena);
+  // The descriptor is the plugin's to close.
+  int32_t (*export_dma_buf)(void* self, const WeftTensorView* arena);
+  void (*flush_writes)(void* self, int32_t device, WeftCallback reply, void* context);
+} WeftDevices;
+
 // What the host offers one transport. Each function takes `self` first.
 typedef struct WeftEnvironment {
   size_t struct_size;
@@ -77,6 +104,8 @@ typedef struct WeftEnvironment {
   void (*on_link_message)(void* self, uint64_t peer, const char* message, size_t size);
   uint64_t (*on_accept)(void* self, const char* remote_address, size_t size);
   void (*on_control_message)(void* self, uint64_t peer, const char* message, size_t size);
+  // Null if the host has no GPU. The host's, and valid as long as `self`.
+  const WeftDevices* devices;
 } WeftEnvironment;
 
 // The capabilities. Each function takes WeftTransport's `self` first. All are required,
@@ -122,6 +151,36 @@ typedef struct WeftPolling {
   int32_t (*descriptor)(void* self);
 } WeftPolling;
 
+typedef struct WeftTeamInfo {
+  size_t struct_size;
+  uint64_t id;
+  int32_t rank;
+  int32_t device;
+  const uint64_t* peers;
+  size_t peer_count;
+} WeftTeamInfo;
+
+typedef struct WeftCollective {
+  size_t struct_size;
+  uint64_t id;
+  uint32_t kind;  // Broadcast, all-reduce, reduce, all-gather, reduce-scatter, all-to-all: 0-5.
+  uint32_t reduction;  // Sum, mean, min, max, product: 0-4.
+  int32_t element_type;
+  int32_t root;
+  const WeftTensorView* input;  // What these two describe is lent until done.
+  const WeftTensorView* output;
+} WeftCollective;
+
+typedef struct WeftCollectives {
+  size_t struct_size;
+  void (*join)(void* self, const WeftTeamInfo* team, WeftCallback done, void* context);
+  int32_t (*supports)(void* self, const WeftCollective* collective);
+  void (*run)(void* self, uint64_t team, const WeftCollective* collective, WeftCallback done,
+              void* context);
+  void (*cancel)(void* self, uint64_t team, uint64_t id);
+  void (*leave)(void* self, uint64_t team, WeftCallback done, void* context);
+} WeftCollectives;
+
 // One instance of a transport. It, `self` and the capabilities' tables are the plugin's, and valid
 // until `destroy`. Each function takes `self` first.
 typedef struct WeftTransport {
@@ -154,6 +213,8 @@ typedef struct WeftTransport {
   const WeftAllocator* allocator;
   const WeftAdoption* adoption;
   const WeftPolling* polling;
+  void (*on_arena_destroyed)(void* self, int32_t device, uint64_t arena);
+  const WeftCollectives* collectives;
 } WeftTransport;
 
 // A kind of transport. It, `name` and `self` are the plugin's, and outlive every instance.

@@ -14,18 +14,15 @@
 #ifndef CORE_TRANSPORT_SDK_EXPORT_H_
 #define CORE_TRANSPORT_SDK_EXPORT_H_
 
-#include <algorithm>
-#include <cstring>
-#include <exception>
 #include <functional>
 #include <memory>
 #include <new>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 
 #include "core/transport/sdk/abi.h"
+#include "core/transport/sdk/imported_environment.h"
 #include "core/transport/sdk/marshal.h"
 #include "core/transport/sdk/transport.h"
 
@@ -34,92 +31,6 @@ namespace weft::plugin {
 using Factory = std::function<Status(Environment&, std::unique_ptr<Transport>*)>;
 
 namespace abi {
-
-// Runs `body`, and returns the exception that it threw, if any, as an error.
-template <typename Body>
-Status Catch(Body body) noexcept {
-  try {
-    body();
-    return {};
-  } catch (const std::exception& exception) {
-    return {Code::kInternal, std::string("the transport threw an exception: ") + exception.what()};
-  } catch (...) {
-    return {Code::kInternal, "the transport threw an exception"};
-  }
-}
-
-// The host's `done`, as a function that cannot be lost.
-class Done {
- public:
-  Done(WeftCallback callback, void* context) : callback_(callback), context_(context) {}
-  Done(Done&& other) noexcept
-      : callback_(std::exchange(other.callback_, nullptr)), context_(other.context_) {}
-  ~Done() {
-    if (callback_ != nullptr) (*this)({Code::kInternal, "the transport abandoned the operation"});
-  }
-
-  void operator()(const Status& status, std::string_view data = {}) {
-    Call(std::exchange(callback_, nullptr), context_, status, data);
-  }
-
- private:
-  WeftCallback callback_;
-  void* context_;
-};
-
-// The host's table, as an Environment.
-class ImportedEnvironment final : public Environment {
- public:
-  explicit ImportedEnvironment(const WeftEnvironment* host) : host_(Read(host)) {}
-
-  bool complete() const {
-    return host_.setting && host_.log && host_.defer && host_.send_to_twin &&
-           host_.report_failure && host_.on_link_message && host_.on_accept &&
-           host_.on_control_message;
-  }
-
-  std::optional<std::string> Setting(std::string_view name) override {
-    Reply reply;
-    host_.setting(host_.self, name.data(), name.size(), &Reply::Store, &reply);
-    if (!reply.status.ok()) return std::nullopt;
-    return std::move(reply.data);
-  }
-  void Log(Severity severity, std::string_view message) override {
-    host_.log(host_.self, static_cast<uint32_t>(severity), message.data(), message.size());
-  }
-  void Defer(Callback<> work) override {
-    host_.defer(host_.self, &RunDeferred, new Deferred{this, std::move(work)});
-  }
-  void SendToTwin(PeerId peer, std::string_view message) override {
-    host_.send_to_twin(host_.self, peer, message.data(), message.size());
-  }
-  void ReportFailure(PeerId peer, const Status& cause) override {
-    const WeftStatus error = ToC(cause);
-    host_.report_failure(host_.self, peer, &error);
-  }
-  void OnLinkMessage(PeerId peer, std::string_view message) override {
-    host_.on_link_message(host_.self, peer, message.data(), message.size());
-  }
-  PeerId OnAccept(std::string_view remote_address) override {
-    return host_.on_accept(host_.self, remote_address.data(), remote_address.size());
-  }
-  void OnControlMessage(PeerId peer, std::string_view message) override {
-    host_.on_control_message(host_.self, peer, message.data(), message.size());
-  }
-
- private:
-  struct Deferred {
-    Environment* environment;
-    Callback<> work;
-  };
-  static void RunDeferred(void* context) noexcept {
-    const std::unique_ptr<Deferred> deferred(static_cast<Deferred*>(context));
-    const Status thrown = Catch([&] { deferred->work(); });
-    if (!thrown.ok()) deferred->environment->Log(Severity::kError, thrown.message());
-  }
-
-  const WeftEnvironment host_;
-};
 
 // A Transport, as a table.
 class ExportedTransport {
@@ -163,6 +74,7 @@ class ExportedTransport {
     if (transport_->allocator() != nullptr) ExportMemory();
     if (transport_->adoption() != nullptr) ExportAdoption();
     if (transport_->polling() != nullptr) ExportPolling();
+    if (transport_->collectives() != nullptr) ExportCollectives();
     return {};
   }
 
@@ -214,6 +126,9 @@ class ExportedTransport {
     table_.release = [](void* self, PeerId peer, TransferId id, WeftCallback done, void* context) {
       Enter(self, peer, [&](Transport& t) { t.Release(peer, id, Done(done, context)); });
     };
+    table_.on_arena_destroyed = [](void* self, int32_t device, uint64_t arena) {
+      Enter(self, 0, [&](Transport& t) { t.OnArenaDestroyed(device, arena); });
+    };
   }
 
   void ExportBootstrap() {
@@ -254,11 +169,7 @@ class ExportedTransport {
     table_.allocator = &allocator_;
     allocator_.struct_size = sizeof allocator_;
     allocator_.allocate = [](void* self, uint64_t size, WeftTensorView* block) {
-      Enter(self, 0, [&](Transport& t) {
-        WeftTensorView ours = ToC(t.allocator()->Allocate(size));
-        ours.struct_size = std::min(ours.struct_size, block->struct_size);
-        std::memcpy(block, &ours, ours.struct_size);
-      });
+      Enter(self, 0, [&](Transport& t) { Write(ToC(t.allocator()->Allocate(size)), block); });
     };
     allocator_.free_block = [](void* self, void* data) {
       Enter(self, 0, [&](Transport& t) { t.allocator()->Free(data); });
@@ -304,6 +215,39 @@ class ExportedTransport {
     };
   }
 
+  void ExportCollectives() {
+    table_.collectives = &collectives_;
+    collectives_.struct_size = sizeof collectives_;
+    collectives_.join = [](void* self, const WeftTeamInfo* theirs, WeftCallback done,
+                           void* context) {
+      const WeftTeamInfo team = Read(theirs);
+      Enter(self, 0, [&](Transport& t) {
+        Done joined(done, context);
+        const TeamInfo info = {
+            team.id, team.rank, team.device, {team.peers, team.peers + team.peer_count}};
+        t.collectives()->Join(info, std::move(joined));
+      });
+    };
+    collectives_.supports = [](void* self, const WeftCollective* collective) {
+      int32_t supports = 0;
+      Enter(self, 0,
+            [&](Transport& t) { supports = t.collectives()->Supports(FromC(collective)); });
+      return supports;
+    };
+    collectives_.run = [](void* self, TeamId team, const WeftCollective* collective,
+                          WeftCallback done, void* context) {
+      Enter(self, 0, [&](Transport& t) {
+        t.collectives()->Run(team, FromC(collective), Done(done, context));
+      });
+    };
+    collectives_.cancel = [](void* self, TeamId team, uint64_t id) {
+      Enter(self, 0, [&](Transport& t) { t.collectives()->Cancel(team, id); });
+    };
+    collectives_.leave = [](void* self, TeamId team, WeftCallback done, void* context) {
+      Enter(self, 0, [&](Transport& t) { t.collectives()->Leave(team, Done(done, context)); });
+    };
+  }
+
   ImportedEnvironment environment_;
   std::unique_ptr<Transport> transport_;
   WeftTransport table_ = {};
@@ -312,6 +256,7 @@ class ExportedTransport {
   WeftAllocator allocator_ = {};
   WeftAdoption adoption_ = {};
   WeftPolling polling_ = {};
+  WeftCollectives collectives_ = {};
 };
 
 }  // namespace abi

@@ -5,8 +5,10 @@
 
 #include <algorithm>
 #include <cstring>
+#include <exception>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "core/transport/sdk/abi.h"
 #include "core/transport/sdk/status.h"
@@ -20,6 +22,21 @@ Struct Read(const Struct* theirs) {
   Struct ours = {};
   if (theirs != nullptr) std::memcpy(&ours, theirs, std::min(theirs->struct_size, sizeof ours));
   return ours;
+}
+
+// Fills no more of `theirs` than its owner made room for.
+template <typename Struct>
+void Write(Struct ours, Struct* theirs) {
+  ours.struct_size = std::min(sizeof ours, theirs->struct_size);
+  std::memcpy(theirs, &ours, ours.struct_size);
+}
+
+// A struct for the other side to Write.
+template <typename Struct>
+Struct Blank() {
+  Struct blank = {};
+  blank.struct_size = sizeof blank;
+  return blank;
 }
 
 inline Status FromC(const WeftStatus* error) {
@@ -52,10 +69,69 @@ inline WeftTensorView ToC(const TensorView& view) {
           view.ready_event};
 }
 
+inline Collective FromC(const WeftCollective* theirs) {
+  const WeftCollective collective = Read(theirs);
+  return {collective.id,
+          static_cast<Collective::Kind>(collective.kind),
+          static_cast<Collective::Reduction>(collective.reduction),
+          collective.element_type,
+          collective.root,
+          FromC(collective.input),
+          FromC(collective.output)};
+}
+
+// Returns use(pointer to the C form of `collective`).
+template <typename Use>
+auto WithC(const Collective& collective, Use use) {
+  const WeftTensorView input = ToC(collective.input);
+  const WeftTensorView output = ToC(collective.output);
+  const WeftCollective ours = {sizeof ours,
+                               collective.id,
+                               static_cast<uint32_t>(collective.kind),
+                               static_cast<uint32_t>(collective.reduction),
+                               collective.element_type,
+                               collective.root,
+                               &input,
+                               &output};
+  return use(&ours);
+}
+
 inline void Call(WeftCallback callback, void* context, const Status& status,
                  std::string_view data = {}) {
   const WeftStatus error = ToC(status);
   callback(context, status.ok() ? nullptr : &error, data.data(), data.size());
+}
+
+// The other side's `done`, as a function that cannot be lost.
+class Done {
+ public:
+  Done(WeftCallback callback, void* context) : callback_(callback), context_(context) {}
+  Done(Done&& other) noexcept
+      : callback_(std::exchange(other.callback_, nullptr)), context_(other.context_) {}
+  ~Done() {
+    if (callback_ != nullptr) (*this)({Code::kInternal, "the transport abandoned the operation"});
+  }
+
+  void operator()(const Status& status, std::string_view data = {}) {
+    Call(std::exchange(callback_, nullptr), context_, status, data);
+  }
+
+ private:
+  WeftCallback callback_;
+  void* context_;
+};
+
+// Runs `body`, and returns the exception that it threw, if any, as an error.
+template <typename Body>
+Status Catch(Body body) noexcept {
+  try {
+    body();
+    return {};
+  } catch (const std::exception& exception) {
+    return {Code::kInternal, std::string("the transport threw an exception: ") + exception.what()};
+  } catch (...) {
+    return {Code::kInternal, "the transport threw an exception"};
+  }
 }
 
 // Keeps what a `reply` was called with. Pass `&Reply::Store, &reply`.

@@ -20,6 +20,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/transport/sdk/callback.h"
 #include "core/transport/sdk/status.h"
@@ -62,6 +63,46 @@ struct PeerInfo {
 // The most bytes in one link, control or twin message.
 inline constexpr size_t kMaxMessageSize = 64 * 1024;
 
+struct DeviceInfo {
+  int32_t device = 0;       // As TensorView and the GPU's own runtime number it.
+  int32_t numa_node = -1;   // -1: unknown.
+  std::string pci_address;  // As sysfs spells it, "0000:3b:00.0". Empty: unknown.
+};
+
+// The host's GPUs, so that a transport can move their memory without linking their runtime.
+//
+// The host must never touch a view of kind kGpu, and a network card ignores the GPU's streams. So
+// wait for WhenReady before you publish a source's address or write to a destination.
+class Devices {
+ public:
+  virtual ~Devices() = default;
+
+  // Not empty, and always the same.
+  virtual std::vector<DeviceInfo> List() = 0;
+
+  // Fires once the view's `ready_event` has. It may fire on the GPU's polling thread: be quick.
+  virtual void WhenReady(const TensorView& view, StatusCallback done) = 0;
+
+  // Copies between views of one size, of which at least one is on a GPU, once both are ready. Pass
+  // part of a view by changing `data` and `size`. Copies may end in any order.
+  virtual void Copy(const TensorView& to, const TensorView& from, StatusCallback done) = 0;
+
+  // kHost: pinned memory on the GPU's NUMA node, for staging. kGpu: scratch memory, which has a
+  // `ready_event` of its own. Both are scarce: the view's data is null if there is not enough.
+  virtual TensorView Allocate(int32_t device, MemoryKind kind, uint64_t size) = 0;
+  virtual void Free(void* data) = 0;
+
+  // The page-aligned allocation that holds a view of GPU memory, or a view with null data. Its
+  // `arena` is never reused, so key a registration by that; see Transport::OnArenaDestroyed.
+  virtual TensorView FindArena(const TensorView& view) = 0;
+
+  // A new dma-buf descriptor for all of an arena, which the caller closes, or -1.
+  virtual int ExportDmaBuf(const TensorView& arena) = 0;
+
+  // Makes what a card has written visible to the GPU's later work. Call it before `done`.
+  virtual Status FlushWrites(int32_t device) = 0;
+};
+
 // What the host offers a transport. Thread-safe, and alive until the transport is destroyed.
 // Message bytes are valid only during the call.
 class Environment {
@@ -91,6 +132,9 @@ class Environment {
   virtual PeerId OnAccept(std::string_view remote_address) = 0;
   // For a Bootstrap: a control message arrived. Deliver them as a Link does.
   virtual void OnControlMessage(PeerId peer, std::string_view message) = 0;
+
+  // Null if the host has no GPU. It lives as long as the Environment.
+  virtual Devices* devices() { return nullptr; }
 };
 
 // Optional: the first contact between hosts, and a channel for their handshake and heartbeats that
@@ -153,8 +197,65 @@ class Polling {
   virtual int descriptor() = 0;
 };
 
-// Before it destroys a transport, the host disconnects its peers, hangs up, frees its blocks, ends
-// its adoptions and runs the work that it deferred. The destructor must not call the Environment.
+// One set of hosts whose GPUs work together, as this host numbers them. Never 0, and never reused.
+using TeamId = uint64_t;
+
+struct TeamInfo {
+  TeamId id = 0;
+  int32_t rank = 0;
+  int32_t device = 0;
+  std::vector<PeerId> peers;  // By rank, and all connected. Our own entry is 0.
+};
+
+// What every rank of a team does at once, on GPU memory. The hosts have checked that they agree.
+struct Collective {
+  enum class Kind : uint32_t {
+    kBroadcast,      // Only the root has an input.
+    kAllReduce,      //
+    kReduce,         // Only the root has an output.
+    kAllGather,      // The output holds each rank's input, in order.
+    kReduceScatter,  // The input holds each rank's share, in order.
+    kAllToAll,       // Both hold a share for each rank, in order.
+  };
+  enum class Reduction : uint32_t { kSum, kMean, kMin, kMax, kProduct };
+
+  uint64_t id = 0;  // The same on every rank, and unique in the team.
+  Kind kind = Kind::kBroadcast;
+  Reduction reduction = Reduction::kSum;
+  int32_t element_type = 0;  // As ONNX's TensorProto.DataType.
+  int32_t root = 0;
+  TensorView input;
+  TensorView output;  // Apart from the input, or the very same bytes.
+};
+
+// Optional: the transport connects GPUs as a team, and runs collectives on them. It then moves GPU
+// memory only to the GPU of a peer with which it has joined a team. A peer is in at most one.
+class Collectives {
+ public:
+  virtual ~Collectives() = default;
+
+  // Every rank calls this, in any order. It succeeds on all of them or on none, and only after real
+  // bytes have crossed. Leave, or a member's Disconnect, ends it; the host leaves after a failure.
+  virtual void Join(const TeamInfo& team, StatusCallback done) = 0;
+
+  // Whether Run takes this kind, reduction and element type. Every rank must answer alike.
+  virtual bool Supports(const Collective& collective) = 0;
+
+  // Ranks may start their collectives and transfers in different orders. `done` fires when this
+  // rank's GPU has finished.
+  virtual void Run(TeamId team, const Collective& collective, StatusCallback done) = 0;
+
+  // Gives up a collective that this rank has started and that another may never start. Unless it is
+  // under way, it fails here, and on each rank that starts it.
+  virtual void Cancel(TeamId team, uint64_t id) = 0;
+
+  // Fails what is in flight. After `done`, nothing of the team's touches our memory.
+  virtual void Leave(TeamId team, StatusCallback done) = 0;
+};
+
+// Before it destroys a transport, the host leaves its teams, disconnects its peers, hangs up, frees
+// its blocks, ends its adoptions and runs the work that it deferred. The destructor must call
+// nothing of the Environment's but Devices::Free.
 class Transport {
  public:
   virtual ~Transport() = default;
@@ -186,12 +287,17 @@ class Transport {
 
   virtual void OnTwinMessage(PeerId /*peer*/, std::string_view /*message*/) {}
 
+  // An arena of GPU memory, which no transfer is using, is about to be freed. Undo its registration
+  // before returning, and call nothing of the Environment's.
+  virtual void OnArenaDestroyed(int32_t /*device*/, uint64_t /*arena*/) {}
+
   // Capabilities: null, or an object that lives as long as the transport.
   virtual Bootstrap* bootstrap() { return nullptr; }
   virtual Link* link() { return nullptr; }
   virtual ExportAllocator* allocator() { return nullptr; }
   virtual Adoption* adoption() { return nullptr; }
   virtual Polling* polling() { return nullptr; }
+  virtual Collectives* collectives() { return nullptr; }
 };
 
 }  // namespace weft::plugin
