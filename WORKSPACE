@@ -23,6 +23,10 @@ conda_toolchain(name = "conda")
 
 register_toolchains("@conda//:toolchain")
 
+load("//third_party:python.bzl", "python_repository")
+
+python_repository(name = "python")
+
 load("//third_party:cuda.bzl", "cuda_toolkit")
 
 cuda_toolkit(name = "cuda")
