@@ -53,6 +53,16 @@ cc_library(
 )
 
 cc_library(
+    name = "device_placement",
+    srcs = ["device_placement.cc"],
+    hdrs = ["device_placement.h"],
+    deps = [
+        ":device_plugin",
+        "//core/graph:collective_ops",
+    ],
+)
+
+cc_library(
     name = "scheduler",
     srcs = [
         "guarded_call.h",
@@ -70,7 +80,10 @@ cc_library(
     name = "evaluate",
     srcs = ["evaluate.cc"],
     hdrs = ["evaluate.h"],
-    deps = [":scheduler"],
+    deps = [
+        ":scheduler",
+        "//core/graph:collective_ops",
+    ],
 )
 
 cc_test(

@@ -4,6 +4,7 @@
 
 #include "core/base/status.h"
 #include "core/executor/scheduler.h"
+#include "core/graph/collective_ops.h"
 
 namespace weft {
 
@@ -57,7 +58,9 @@ KernelCatalog CatalogOf(const KernelRegistry& registry) {
     return registry.Find(node.domain, node.op, node.opset);
   };
   return {
-      .has_kernel = [find](const Node& node) { return find(node) != nullptr; },
+      // A session adds the kernels of collectives, once it knows their ranks.
+      .has_kernel =
+          [find](const Node& node) { return find(node) != nullptr || IsCollective(node); },
       .is_pure =
           [find](const Node& node) {
             const KernelDef* def = find(node);

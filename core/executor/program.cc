@@ -107,7 +107,7 @@ absl::StatusOr<Program::Instruction> MakeInstruction(const Graph& graph, const N
 absl::Status CheckKernelsExist(const Graph& graph, const KernelRegistry& registry) {
   std::set<std::string> missing;
   for (const Node& node : graph.nodes) {
-    if (registry.Find(node.domain, node.op, node.opset) != nullptr) continue;
+    if (node.on_device || registry.Find(node.domain, node.op, node.opset) != nullptr) continue;
     missing.insert(node.domain.empty() ? node.op : absl::StrCat(node.domain, ".", node.op));
   }
   if (missing.empty()) return absl::OkStatus();
@@ -115,13 +115,16 @@ absl::Status CheckKernelsExist(const Graph& graph, const KernelRegistry& registr
       absl::StrCat("no kernel is registered for ", absl::StrJoin(missing, ", ")));
 }
 
-absl::StatusOr<std::shared_ptr<const Program>> Program::Compile(Graph graph,
-                                                                const KernelRegistry& registry,
-                                                                const Cancellation& cancellation) {
+absl::StatusOr<std::shared_ptr<const Program>> Program::Compile(
+    Graph graph, const KernelRegistry& registry, const Cancellation& cancellation,
+    const KernelRegistry& device_kernels) {
   WEFT_RETURN_IF_ERROR(graph.Validate());
   WEFT_RETURN_IF_ERROR(CheckKernelsExist(graph, registry));
   auto program = std::make_shared<Program>();
   program->slots_.resize(graph.values.size() + 1);
+  for (ValueId id = 0; id < std::ssize(graph.values); ++id) {
+    program->slots_[SlotOf(id)].on_device = graph.values[id].on_device;
+  }
 
   // Loads a weight that steps will read.
   const auto keep = [&](Slot slot) -> absl::Status {
@@ -145,8 +148,13 @@ absl::StatusOr<std::shared_ptr<const Program>> Program::Compile(Graph graph,
   }
   for (const Node& node : graph.nodes) {
     WEFT_RETURN_IF_ERROR(cancellation.reason());
-    absl::StatusOr<Instruction> instruction =
-        MakeInstruction(graph, node, *registry.Find(node.domain, node.op, node.opset));
+    const KernelDef* def =
+        (node.on_device ? device_kernels : registry).Find(node.domain, node.op, node.opset);
+    if (def == nullptr) {
+      return absl::InternalError(node.Describe() +
+                                 ": the GPU's plugin claims it, but has no kernel");
+    }
+    absl::StatusOr<Instruction> instruction = MakeInstruction(graph, node, *def);
     if (!instruction.ok()) return Annotate(instruction.status(), node.Describe());
     for (const Slot slot : instruction->inputs) WEFT_RETURN_IF_ERROR(keep(slot));
     for (const ValueId id : node.inputs) {
@@ -182,7 +190,9 @@ void Program::PlanMemory() {
   for (const Instruction& instruction : std::views::reverse(instructions_)) {
     const int destination =
         instruction.is_view ? destinations[instruction.outputs[0]] : instruction.destination;
-    if (destination >= 0) destinations[instruction.inputs[0]] = destination;
+    // Exportable memory is the host's.
+    if (destination < 0 || slots_[instruction.inputs[0]].on_device) continue;
+    destinations[instruction.inputs[0]] = destination;
   }
 }
 

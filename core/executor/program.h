@@ -39,6 +39,7 @@ class Program {
     std::vector<int> readers;  // Instructions, once for each input that names the slot.
     std::vector<int> outputs;  // Its positions among the graph's outputs.
     Tensor constant;
+    bool on_device = false;
   };
 
   struct Input {
@@ -47,9 +48,11 @@ class Program {
   };
 
   // Loads weights one at a time, and lets go of each that a kernel has taken, so the peak is little
-  // above what stays. Gives up between nodes if `cancellation` fires.
+  // above what stays. Gives up between nodes if `cancellation` fires. `device_kernels` serve the
+  // nodes that are on a GPU.
   static absl::StatusOr<std::shared_ptr<const Program>> Compile(
-      Graph graph, const KernelRegistry& registry, const Cancellation& cancellation = {});
+      Graph graph, const KernelRegistry& registry, const Cancellation& cancellation = {},
+      const KernelRegistry& device_kernels = {});
 
   const std::vector<Instruction>& instructions() const { return instructions_; }
   const std::vector<SlotInfo>& slots() const { return slots_; }
@@ -79,7 +82,8 @@ class Program {
   mutable std::vector<std::unique_ptr<internal::Frame>> spare_frames_;
 };
 
-// OK if every node has a kernel. Otherwise the error lists all the operators that have none.
+// OK if every node on the CPU has a kernel. Otherwise the error lists all the operators that have
+// none.
 absl::Status CheckKernelsExist(const Graph& graph, const KernelRegistry& registry);
 
 }  // namespace weft

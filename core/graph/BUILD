@@ -31,6 +31,13 @@ cc_library(
 )
 
 cc_library(
+    name = "collective_ops",
+    srcs = ["collective_ops.cc"],
+    hdrs = ["collective_ops.h"],
+    deps = [":graph"],
+)
+
+cc_library(
     name = "onnx_import",
     srcs = ["onnx_import.cc"],
     hdrs = ["onnx_import.h"],

@@ -3,7 +3,13 @@ load("//third_party:proto.bzl", "weft_proto_library")
 package(default_visibility = [
     "//core:__pkg__",
     "//core/session:__subpackages__",
+    "//core/training:__subpackages__",
 ])
+
+exports_files(
+    ["group.h"],
+    visibility = ["//core/session/group:__pkg__"],
+)
 
 weft_proto_library(
     name = "protocol",
@@ -24,6 +30,16 @@ cc_library(
 )
 
 cc_library(
+    name = "devices",
+    srcs = ["devices.cc"],
+    hdrs = ["devices.h"],
+    deps = [
+        "//core/executor:device_registry",
+        "//core/transport:registry",
+    ],
+)
+
+cc_library(
     name = "model",
     srcs = [
         "graph_builder.cc",
@@ -35,6 +51,8 @@ cc_library(
     ],
     deps = [
         ":default_kernels",
+        "//core/executor:device_placement",
+        "//core/executor:device_registry",
         "//core/executor:evaluate",
         "//core/graph:onnx_import",
         "//core/graph:planner",
@@ -57,6 +75,8 @@ cc_library(
         ":weight_transfer",
         "//core/base:topology",
         "//core/comm",
+        "//core/executor:device_placement",
+        "//core/executor:device_registry",
         "//core/executor:evaluate",
         "//core/executor:scheduler",
         "//core/graph:graph_codec",
@@ -74,6 +94,7 @@ cc_library(
     hdrs = [
         "buffer.h",
         "cluster.h",
+        "lockstep.h",
         "session.h",
     ],
     deps = [

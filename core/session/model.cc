@@ -5,6 +5,8 @@
 
 #include "absl/strings/str_join.h"
 #include "core/base/status.h"
+#include "core/executor/device_placement.h"
+#include "core/executor/device_registry.h"
 #include "core/executor/evaluate.h"
 #include "core/graph/onnx_import.h"
 #include "core/graph/planner.h"
@@ -81,13 +83,26 @@ absl::Status Model::CheckInputNames(const std::vector<std::string>& names) const
                          ListInputs(missing));
 }
 
-absl::StatusOr<Plan> Model::MakePlan(int stages, uint64_t memory_limit,
-                                     const PlanOptions& options) const {
+absl::StatusOr<Plan> Model::MakePlan(int stages, uint64_t memory_limit, const PlanOptions& options,
+                                     std::string_view device) const {
   if (stages < 1) return InvalidArgument("a plan needs at least one stage");
+  WEFT_ASSIGN_OR_RETURN(const DeviceName name, DeviceName::Parse(device));
+  const KernelCatalog catalog = CatalogOf(*kernels());
   const std::vector<uint64_t> limits(stages, memory_limit);
-  WEFT_ASSIGN_OR_RETURN(
-      PartitionedGraph parts,
-      PlanGraph(graph(), limits, options, CatalogOf(*kernels()), kSpareMemoryShare));
+  WEFT_ASSIGN_OR_RETURN(PartitionedGraph parts,
+                        PlanGraph(graph(), limits, options, catalog, kSpareMemoryShare));
+  if (name.is_cpu()) return std::move(parts.plan);
+
+  const absl::StatusOr<const DevicePlugin*> plugin = LoadDevicePlugin(name.kind);
+  if (!plugin.ok())
+    return Annotate(plugin.status(), absl::StrCat("cannot plan for device ", device));
+  for (int i = 0; i < stages; ++i) {
+    Placement placement = PlaceOnDevice(parts.stages[i], **plugin, {.folding = &catalog});
+    Plan::Stage& stage = parts.plan.stages[i];
+    stage.device = device;
+    stage.host_nodes = std::move(placement.host_nodes);
+    stage.copies = std::move(placement.copies);
+  }
   return std::move(parts.plan);
 }
 

@@ -36,8 +36,11 @@ class Model {
   absl::Status CheckInputNames(const std::vector<std::string>& names) const;
 
   // How it would be cut into `stages` for workers with `memory_limit` bytes each (0: no limit).
+  // With a GPU as `device`, it says which nodes stay on the CPU. That takes its plugin, but no
+  // driver.
   absl::StatusOr<Plan> MakePlan(int stages, uint64_t memory_limit = 0,
-                                const PlanOptions& options = {}) const;
+                                const PlanOptions& options = {},
+                                std::string_view device = "cpu") const;
 
  private:
   friend class GraphBuilder;

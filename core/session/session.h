@@ -17,6 +17,9 @@
 #include "core/session/model.h"
 
 namespace weft {
+namespace internal {
+class Lockstep;
+}  // namespace internal
 
 // A value for each of the model's inputs, by name. A Tensor must not change until its step ends.
 using Feeds = std::map<std::string, std::variant<Tensor, Buffer>>;
@@ -77,6 +80,7 @@ class Session {
   absl::StatusOr<std::vector<EdgeStats>> edge_stats() const;
 
  private:
+  friend class internal::Lockstep;
   struct State;
   explicit Session(std::shared_ptr<State> state) : state_(std::move(state)) {}
 

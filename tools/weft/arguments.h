@@ -42,6 +42,7 @@ struct Arguments {
 
   int threads = 0;
   uint64_t memory_limit = 0;
+  std::string device;
   std::map<std::string, std::string> settings;
 
   std::string listen;

@@ -77,6 +77,7 @@ absl::StatusOr<Cluster> OpenCluster(const Arguments& arguments) {
   options.settings = arguments.settings;
   options.threads = arguments.threads;
   options.memory_limit = arguments.memory_limit;
+  options.device = arguments.device;
   options.connect_timeout = arguments.timeout.value_or(options.connect_timeout);
   if (!arguments.cluster.empty()) return Cluster::Connect(arguments.cluster, std::move(options));
   if (arguments.local == 0) return Cluster::InProcess(1, std::move(options));
@@ -88,10 +89,11 @@ absl::StatusOr<RunReport> RunOnCluster(const Arguments& arguments, const Job& jo
   WEFT_ASSIGN_OR_RETURN(const Cluster cluster, OpenCluster(arguments));
   const absl::Cleanup close = [&] { cluster.Close(); };
   const absl::Duration timeout = arguments.timeout.value_or(absl::InfiniteDuration());
-  WEFT_ASSIGN_OR_RETURN(
-      const Session session,
-      Session::Create(job.model, cluster,
-                      {.plan = job.plan, .replicas = arguments.replicas, .load_timeout = timeout}));
+  WEFT_ASSIGN_OR_RETURN(const Session session, Session::Create(job.model, cluster,
+                                                               {.plan = job.plan,
+                                                                .replicas = arguments.replicas,
+                                                                .load_timeout = timeout,
+                                                                .device = arguments.device}));
   WEFT_ASSIGN_OR_RETURN(const Steps steps, RunSteps(session, job.feeds,
                                                     {.repeat = arguments.repeat,
                                                      .workers = arguments.workers(),
@@ -124,8 +126,8 @@ absl::StatusOr<std::string> Run(const Arguments& arguments) {
 
 absl::StatusOr<std::string> ShowPlan(const Arguments& arguments) {
   WEFT_ASSIGN_OR_RETURN(const Job job, Prepare(arguments));
-  WEFT_ASSIGN_OR_RETURN(Plan plan,
-                        job.model.MakePlan(arguments.stages(), arguments.memory_limit, job.plan));
+  WEFT_ASSIGN_OR_RETURN(Plan plan, job.model.MakePlan(arguments.stages(), arguments.memory_limit,
+                                                      job.plan, arguments.device));
   return Render(arguments, PlanReport{std::move(plan), arguments.replicas});
 }
 
@@ -137,6 +139,7 @@ absl::Status Serve(const Arguments& arguments) {
   options.memory_limit = arguments.memory_limit;
   options.threads = arguments.threads;
   options.settings = arguments.settings;
+  options.device = arguments.device;
   return ServeWorker(std::move(options));
 }
 
@@ -153,7 +156,7 @@ absl::StatusOr<std::string> Execute(const Arguments& arguments) {
       case Command::kWorker:
         return Serve(arguments);
       case Command::kPlugins:
-        return Render(arguments, ListPlugins());
+        return Render(arguments, PluginReport{ListPlugins(), ListDevicePlugins()});
       case Command::kNone:
         break;
     }

@@ -111,6 +111,9 @@ constexpr Flag kThreads = {"--threads", "N",
 constexpr Flag kMemoryLimit = {"--memory-limit", "SIZE",
                                "memory for a worker's weights and tensors, such as 512MiB or 4GB",
                                SetMemoryLimit};
+constexpr Flag kDevice = {"--device", "NAME",
+                          "cpu, cuda or cuda:N; with cuda, local workers take the GPUs in turn",
+                          SetText<&Arguments::device>};
 constexpr Flag kSetting = {"--setting", "KEY=VALUE", "a transport's setting; may be repeated",
                            AddSetting};
 
@@ -130,6 +133,7 @@ std::vector<Flag> WithClusterFlags(std::vector<Flag> flags) {
            AddItems<&Arguments::transports>},
           kThreads,
           kMemoryLimit,
+          kDevice,
           {"--dim", "NAME=SIZE", "plan for this size of a named dimension; may be repeated",
            AddNamedNumber<&Arguments::dims>},
           {"--pin", "NODE=STAGE",
@@ -183,12 +187,13 @@ std::vector<CommandSpec> MakeCommands() {
             SetText<&Arguments::model_root>},
            kThreads,
            kMemoryLimit,
+           kDevice,
            kSetting,
        }},
       {Command::kPlugins,
        "plugins",
        false,
-       "List the transports, and whether they work on this machine",
+       "List the transports and devices, and whether they work on this machine",
        R"(  weft plugins
   WEFT_PLUGIN_PATH=/opt/weft/plugins weft plugins --json
 )",

@@ -23,6 +23,8 @@ Json WorkerToJson(const WorkerStats& stats, size_t index, const Plan& plan) {
   worker["weight_bytes"] = plan.stages[stage].weight_bytes;
   worker["weight_bytes_streamed"] = stats.weight_bytes_streamed;
   worker["peak_rss_bytes"] = stats.peak_rss_bytes;
+  // A session may leave a worker's GPU unused.
+  worker["device"] = plan.stages[stage].device == "cpu" ? "cpu" : stats.device;
   return worker;
 }
 
@@ -38,6 +40,34 @@ Json EdgeToJson(const EdgeStats& stats, const std::vector<WorkerStats>& workers)
   edge["steps"] = stats.tensors;
   edge["rejected_transports"] = peer == peers.end() ? std::vector<std::string>() : peer->rejected;
   return edge;
+}
+
+void AddPlacement(const Plan::Stage& planned, Json& stage) {
+  stage["device"] = planned.device;
+  for (const char* list : {"host_nodes", "copies"}) stage[list] = Json::array();
+  for (const Plan::HostNode& on_host : planned.host_nodes) {
+    Json& node = stage["host_nodes"].emplace_back();
+    node["name"] = on_host.name;
+    node["op"] = on_host.op;
+    node["reason"] = on_host.is_shape_arithmetic ? "shapes" : "unsupported";
+  }
+  for (const Plan::Copy& copied : planned.copies) {
+    Json& copy = stage["copies"].emplace_back();
+    copy["value"] = copied.value;
+    copy["to"] = copied.to_device ? "device" : "host";
+  }
+}
+
+Json PluginToJson(const PluginInfo& info, const char* kind) {
+  Json plugin;
+  plugin["name"] = info.name;
+  plugin["path"] = info.path;
+  plugin["priority"] = info.priority;
+  plugin["capabilities"] = info.capabilities;
+  plugin["available"] = info.availability.ok();
+  plugin["reason"] = info.availability.message();
+  plugin["kind"] = kind;
+  return plugin;
 }
 
 }  // namespace
@@ -76,6 +106,7 @@ std::string ToJson(const PlanReport& report) {
     stage["activation_bytes"] = planned.activation_bytes;
     stage["cost"] = planned.cost;
     stage["node_names"] = planned.nodes;
+    AddPlacement(planned, stage);
   }
   for (const Plan::Edge& planned : report.plan.edges) {
     Json& edge = json["edges"].emplace_back();
@@ -88,17 +119,10 @@ std::string ToJson(const PlanReport& report) {
   return Dump(json);
 }
 
-std::string ToJson(const std::vector<PluginInfo>& plugins) {
+std::string ToJson(const PluginReport& report) {
   Json json = Json::array();
-  for (const PluginInfo& info : plugins) {
-    Json& plugin = json.emplace_back();
-    plugin["name"] = info.name;
-    plugin["path"] = info.path;
-    plugin["priority"] = info.priority;
-    plugin["capabilities"] = info.capabilities;
-    plugin["available"] = info.availability.ok();
-    plugin["reason"] = info.availability.message();
-  }
+  for (const PluginInfo& info : report.transports) json.push_back(PluginToJson(info, "transport"));
+  for (const PluginInfo& info : report.devices) json.push_back(PluginToJson(info, "device"));
   return Dump(json);
 }
 

@@ -26,14 +26,19 @@ struct RunReport {
   std::vector<EdgeStats> edges;
 };
 
+struct PluginReport {
+  std::vector<PluginInfo> transports;
+  std::vector<PluginInfo> devices;
+};
+
 std::string ToText(const PlanReport& report);
 std::string ToText(const RunReport& report);
-std::string ToText(const std::vector<PluginInfo>& plugins);
+std::string ToText(const PluginReport& report);
 
 // ASCII, whatever the names in it.
 std::string ToJson(const PlanReport& report);
 std::string ToJson(const RunReport& report);
-std::string ToJson(const std::vector<PluginInfo>& plugins);
+std::string ToJson(const PluginReport& report);
 
 // A tensor's name and type, then all its values if they are few, and otherwise their range.
 std::string Summarize(const NamedTensor& named);

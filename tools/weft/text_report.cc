@@ -110,6 +110,34 @@ std::string Assumptions(const Plan& plan) {
   return text;
 }
 
+// Nodes on shapes are many and cost nothing, so they are only counted.
+std::string Placement(const Plan& plan) {
+  std::vector<std::vector<std::string>> stages = {
+      {"stage", "device", "nodes it lacks", "shape nodes on the CPU", "copies"}};
+  std::vector<std::vector<std::string>> nodes = {{"stage", "operator", "node on the CPU"}};
+  std::vector<std::vector<std::string>> copies = {{"stage", "copy to", "value"}};
+  for (size_t i = 0; i < plan.stages.size(); ++i) {
+    const Plan::Stage& stage = plan.stages[i];
+    if (stage.device == "cpu") continue;
+    const std::string index = absl::StrCat(i);
+    const auto on_shapes =
+        std::ranges::count_if(stage.host_nodes, &Plan::HostNode::is_shape_arithmetic);
+    stages.push_back({index, stage.device, absl::StrCat(std::ssize(stage.host_nodes) - on_shapes),
+                      absl::StrCat(on_shapes), absl::StrCat(stage.copies.size())});
+    for (const Plan::HostNode& node : stage.host_nodes) {
+      if (!node.is_shape_arithmetic) nodes.push_back({index, node.op, node.name});
+    }
+    for (const Plan::Copy& copy : stage.copies) {
+      copies.push_back({index, copy.to_device ? stage.device : "cpu", copy.value});
+    }
+  }
+  std::string text;
+  for (const auto* rows : {&stages, &nodes, &copies}) {
+    if (rows->size() > 1) absl::StrAppend(&text, "\n", Table(*rows));
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string Summarize(const NamedTensor& named) {
@@ -156,24 +184,32 @@ std::string ToText(const PlanReport& report) {
   }
   return absl::StrCat(Count(report.replicas, "replica"), " of ",
                       Count(std::ssize(plan.stages), "stage"), "\n\n", Table(stages),
-                      plan.edges.empty() ? "" : "\n" + Table(edges), Assumptions(plan));
+                      plan.edges.empty() ? "" : "\n" + Table(edges), Placement(plan),
+                      Assumptions(plan));
 }
 
-std::string ToText(const std::vector<PluginInfo>& plugins) {
-  std::vector<std::vector<std::string>> rows = {
-      {"name", "priority", "status", "capabilities", "file"}};
+std::string ToText(const PluginReport& report) {
   std::string reasons;
-  for (const PluginInfo& plugin : plugins) {
-    rows.push_back({plugin.name, absl::StrCat(plugin.priority),
-                    plugin.availability.ok() ? "available" : "unavailable",
-                    absl::StrJoin(plugin.capabilities, ","),
-                    plugin.path.empty() ? "built in" : plugin.path});
-    if (!plugin.availability.ok()) {
-      absl::StrAppend(&reasons, Printable(plugin.name),
-                      " is unavailable: ", Printable(plugin.availability.message()), "\n");
-    }
+  const auto status_of = [&](const PluginInfo& plugin) {
+    if (plugin.availability.ok()) return "available";
+    absl::StrAppend(&reasons, Printable(plugin.name),
+                    " is unavailable: ", Printable(plugin.availability.message()), "\n");
+    return "unavailable";
+  };
+  std::vector<std::vector<std::string>> transports = {
+      {"name", "priority", "status", "capabilities", "file"}};
+  for (const PluginInfo& plugin : report.transports) {
+    transports.push_back({plugin.name, absl::StrCat(plugin.priority), status_of(plugin),
+                          absl::StrJoin(plugin.capabilities, ","),
+                          plugin.path.empty() ? "built in" : plugin.path});
   }
-  return absl::StrCat(Table(rows), reasons.empty() ? "" : "\n", reasons);
+  std::vector<std::vector<std::string>> devices = {{"device", "status", "found", "file"}};
+  for (const PluginInfo& plugin : report.devices) {
+    devices.push_back(
+        {plugin.name, status_of(plugin), absl::StrJoin(plugin.capabilities, ","), plugin.path});
+  }
+  return absl::StrCat(Table(transports), "\n", Table(devices), reasons.empty() ? "" : "\n",
+                      reasons);
 }
 
 }  // namespace weft::cli

@@ -14,6 +14,7 @@ cc_library(
     deps = [
         "//core/base:status",
         "//core/graph",
+        "//core/graph:collective_ops",
         "//core/tensor",
         "@conda//:onnx",
     ],

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/base/status.h"
+#include "core/graph/collective_ops.h"
 #include "core/graph/onnx/schema.h"
 
 namespace weft::onnx_import {
@@ -112,6 +113,13 @@ void FollowElements(const Node& node, InputFacts inputs, Facts& output) {
   }
 }
 
+absl::StatusOr<std::vector<Facts>> InferCollective(const Node& node, InputFacts inputs) {
+  ValueInfo input;
+  if (!inputs.empty() && inputs[0] != nullptr) input = {"", inputs[0]->dtype, inputs[0]->shape};
+  WEFT_ASSIGN_OR_RETURN(auto shape, InferCollectiveShape(node, input));
+  return std::vector(node.outputs.size(), Facts{input.dtype, std::move(shape)});
+}
+
 bool IsSmall(const Facts& facts) {
   const std::optional<Shape> shape = FixedShape(facts);
   return shape && facts.dtype != DType::kUnknown &&
@@ -157,7 +165,9 @@ std::vector<const Facts*> Inference::InputsOf(const Node& node) {
 
 absl::Status Inference::Visit(const Node& node) {
   const std::vector<const Facts*> inputs = InputsOf(node);
-  WEFT_ASSIGN_OR_RETURN(std::vector<Facts> outputs, InferOutputs(node, inputs));
+  WEFT_ASSIGN_OR_RETURN(std::vector<Facts> outputs, IsCollective(node)
+                                                        ? InferCollective(node, inputs)
+                                                        : InferOutputs(node, inputs));
   if (outputs.size() == 1) FollowElements(node, inputs, outputs[0]);
   if (!outputs.empty() && !outputs[0].tensor) Evaluate(node, inputs, outputs);
   for (size_t i = 0; i < outputs.size(); ++i) {

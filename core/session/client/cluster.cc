@@ -4,6 +4,7 @@
 
 #include "core/base/status.h"
 #include "core/base/topology.h"
+#include "core/executor/device_registry.h"
 #include "core/session/client/remote_value.h"
 #include "core/session/server/start_worker.h"
 #include "core/transport/registry.h"
@@ -23,7 +24,7 @@ absl::Status Check(int64_t workers, const ClusterOptions& options) {
       options.peer_timeout <= absl::ZeroDuration()) {
     return InvalidArgument("connect_timeout and peer_timeout must be positive");
   }
-  return absl::OkStatus();
+  return DeviceName::Parse(options.device).status();
 }
 
 int ThreadsForEach(int workers, const ClusterOptions& options) {
@@ -44,6 +45,8 @@ WorkerStats FromReport(const protocol::WorkerReport& report, std::string address
       .steps_finished = report.steps_finished(),
       .resident_buffers = report.resident_buffers(),
       .weight_bytes_streamed = report.weight_bytes_streamed(),
+      .device = report.device().empty() ? "cpu" : report.device(),
+      .device_bytes_in_use = report.device_bytes_in_use(),
   };
   for (const protocol::WorkerReport::Peer& peer : report.peers()) {
     stats.peers.push_back({
@@ -71,10 +74,12 @@ absl::StatusOr<Cluster> Cluster::InProcess(int workers, ClusterOptions options) 
       .settings = options.settings,
       .kernels = options.kernels,
       .team = options.team,
+      .device = options.device,
   };
   ClusterState::Workers started;
   for (int i = 0; i < workers; ++i) {
-    WEFT_ASSIGN_OR_RETURN(started.threads.emplace_back(), internal::StartWorker(each, host));
+    WEFT_ASSIGN_OR_RETURN(started.threads.emplace_back(),
+                          internal::StartWorker(each, host, /*turn=*/i));
   }
   WEFT_ASSIGN_OR_RETURN(auto state,
                         ClusterState::Create(std::move(options), host, std::move(started)));
@@ -91,6 +96,7 @@ absl::StatusOr<Cluster> Cluster::Local(int workers, ClusterOptions options) {
                                                .memory_limit = options.memory_limit,
                                                .settings = options.settings,
                                                .timeout = options.connect_timeout,
+                                               .device = options.device,
                                            }));
   WEFT_ASSIGN_OR_RETURN(auto state,
                         ClusterState::Create(std::move(options), {}, std::move(started)));

@@ -1,5 +1,6 @@
 #include "core/session/client/load.h"
 
+#include <algorithm>
 #include <set>
 #include <string>
 #include <utility>
@@ -37,29 +38,6 @@ absl::StatusOr<protocol::Request> DescribeStage(uint64_t program, const Graph& s
   return request;
 }
 
-absl::StatusOr<Replies> Prepare(ClusterState& cluster, Epoch& epoch, uint64_t program,
-                                std::span<const Graph> stages, const Epoch::Options& options) {
-  std::vector<protocol::Request> requests;
-  std::set<std::string> folders;
-  for (const Graph& stage : stages) {
-    WEFT_ASSIGN_OR_RETURN(requests.emplace_back(), DescribeStage(program, stage));
-    for (const auto& file : requests.back().prepare().files()) {
-      folders.insert(ParentFolder(file.path()));
-    }
-  }
-  for (const std::string& folder : folders) WEFT_RETURN_IF_ERROR(cluster.AllowModelRoot(folder));
-
-  WEFT_ASSIGN_OR_RETURN(Epoch::Operation operation, epoch.Begin(options));
-  const int count = static_cast<int>(stages.size());
-  for (int worker = 0; worker < cluster.size(); ++worker) {
-    protocol::Request request = requests[worker % count];
-    const int first = worker - (worker % count);
-    for (int i = 0; i < count; ++i) request.mutable_prepare()->add_stage_ranks(first + i);
-    operation.Request(worker, std::move(request));
-  }
-  return cluster.Await(operation.Seal());
-}
-
 absl::StatusOr<std::set<ValueId>> WeightsToStream(const Graph& stage,
                                                   const protocol::Reply& reply) {
   const auto weight = [&](ValueId id) -> absl::StatusOr<const Weight*> {
@@ -94,34 +72,110 @@ absl::Status Stream(Epoch::Operation& operation, int worker, const Graph& stage,
   return absl::OkStatus();
 }
 
+void ReadPlacement(const protocol::Placement& placement, Plan::Stage& stage) {
+  stage.device = placement.device();
+  for (const protocol::Placement::HostNode& node : placement.host_nodes()) {
+    stage.host_nodes.push_back({node.name(), node.op(), node.is_shape_arithmetic()});
+  }
+  for (const protocol::Placement::Copy& copy : placement.copies()) {
+    stage.copies.push_back({copy.value(), copy.to_device()});
+  }
+}
+
 }  // namespace
 
-absl::Status LoadStages(ClusterState& cluster, Epoch& epoch, uint64_t program,
-                        std::span<const Graph> stages, const SessionOptions& options) {
-  const Epoch::Options loading{.description = "loading the model", .timeout = options.load_timeout};
-  WEFT_ASSIGN_OR_RETURN(const Replies prepared, Prepare(cluster, epoch, program, stages, loading));
-  std::vector<std::set<ValueId>> streamed;
-  for (const auto& [worker, reply] : *prepared) {
-    WEFT_ASSIGN_OR_RETURN(streamed.emplace_back(),
-                          WeightsToStream(stages[worker % stages.size()], reply));
-  }
+absl::StatusOr<Epoch::Operation> ModelLoader::Begin() const {
+  return epoch_.Begin({.description = "loading the model", .timeout = options_.timeout});
+}
 
-  WEFT_ASSIGN_OR_RETURN(Epoch::Operation operation, epoch.Begin(loading));
-  for (int worker = 0; worker < cluster.size(); ++worker) {
+absl::StatusOr<Replies> ModelLoader::SendStages() const {
+  std::vector<protocol::Request> requests;
+  std::set<std::string> folders;
+  for (const Graph& stage : parts_.stages) {
+    WEFT_ASSIGN_OR_RETURN(requests.emplace_back(), DescribeStage(options_.program, stage));
+    for (const auto& file : requests.back().prepare().files()) {
+      folders.insert(ParentFolder(file.path()));
+    }
+  }
+  for (const std::string& folder : folders) WEFT_RETURN_IF_ERROR(cluster_.AllowModelRoot(folder));
+
+  WEFT_ASSIGN_OR_RETURN(Epoch::Operation operation, Begin());
+  for (int worker = 0; worker < cluster_.size(); ++worker) {
+    const int stage = worker % stage_count();
+    protocol::Request request = requests[stage];
+    protocol::Prepare& prepare = *request.mutable_prepare();
+    for (int i = 0; i < stage_count(); ++i) prepare.add_stage_ranks(worker - stage + i);
+    for (int rank = stage; in_lockstep() && rank < cluster_.size(); rank += stage_count()) {
+      prepare.add_replica_ranks(rank);
+    }
+    if (is_follower(worker)) prepare.clear_files();
+    prepare.set_use_device(std::ranges::binary_search(options_.devices, worker));
+    prepare.set_optimize(options_.optimize);
+    operation.Request(worker, std::move(request));
+  }
+  return cluster_.Await(operation.Seal());
+}
+
+absl::Status ModelLoader::Vote() const {
+  WEFT_ASSIGN_OR_RETURN(Epoch::Operation operation, Begin());
+  for (int worker = 0; worker < cluster_.size(); ++worker) {
+    protocol::Request request;
+    request.mutable_vote()->set_program(options_.program);
+    request.mutable_vote()->set_activation_bytes(
+        parts_.plan.stages[worker % stage_count()].activation_bytes);
+    operation.Request(worker, std::move(request));
+  }
+  return cluster_.Await(operation.Seal()).status();
+}
+
+// An operation of its own, so that nothing can make one worker fail before it has joined.
+absl::Status ModelLoader::FormDeviceTeam() const {
+  WEFT_ASSIGN_OR_RETURN(Epoch::Operation operation, Begin());
+  protocol::Request request;
+  request.mutable_form_team()->mutable_ranks()->Add(options_.devices.begin(),
+                                                    options_.devices.end());
+  for (const int worker : options_.devices) operation.Request(worker, request);
+  return cluster_.Await(operation.Seal()).status();
+}
+
+absl::StatusOr<Replies> ModelLoader::Prepare() const {
+  WEFT_ASSIGN_OR_RETURN(Replies prepared, SendStages());
+  if (in_lockstep()) WEFT_RETURN_IF_ERROR(Vote());
+  return prepared;
+}
+
+absl::StatusOr<Plan> ModelLoader::Compile(const Replies& prepared) const {
+  const auto stage_of = [&](int worker) -> auto& { return parts_.stages[worker % stage_count()]; };
+  std::vector<std::set<ValueId>> streamed(cluster_.size());
+  for (const auto& [worker, reply] : *prepared) {
+    if (is_follower(worker)) continue;
+    WEFT_ASSIGN_OR_RETURN(streamed[worker], WeightsToStream(stage_of(worker), reply));
+  }
+  if (options_.devices.size() > 1) WEFT_RETURN_IF_ERROR(FormDeviceTeam());
+
+  WEFT_ASSIGN_OR_RETURN(Epoch::Operation operation, Begin());
+  for (int worker = 0; worker < cluster_.size(); ++worker) {
     protocol::Request request;
     protocol::Compile& compile = *request.mutable_compile();
-    compile.set_program(program);
-    compile.set_optimize(options.optimize);
+    compile.set_program(options_.program);
+    compile.set_optimize(options_.optimize);
     compile.mutable_streamed_values()->Add(streamed[worker].begin(), streamed[worker].end());
     operation.Request(worker, std::move(request));
   }
-  for (int worker = 0; worker < cluster.size(); ++worker) {
-    absl::Status sent = Stream(operation, worker, stages[worker % stages.size()], streamed[worker]);
+  for (int worker = 0; worker < cluster_.size(); ++worker) {
+    absl::Status sent = Stream(operation, worker, stage_of(worker), streamed[worker]);
     if (sent.ok()) continue;
     operation.Fail(std::move(sent));
     break;
   }
-  return cluster.Await(operation.Seal()).status();
+  WEFT_ASSIGN_OR_RETURN(const Replies compiled, cluster_.Await(operation.Seal()));
+  Plan plan = parts_.plan;
+  for (const auto& [worker, reply] : *compiled) {
+    if (worker < stage_count() && reply.has_placement()) {
+      ReadPlacement(reply.placement(), plan.stages[worker]);
+    }
+  }
+  return plan;
 }
 
 }  // namespace weft::internal

@@ -1,15 +1,11 @@
 #include "core/session/session.h"
 
 #include <algorithm>
-#include <atomic>
 #include <mutex>
 #include <utility>
 
 #include "core/base/status.h"
-#include "core/executor/evaluate.h"
-#include "core/graph/planner.h"
-#include "core/session/client/load.h"
-#include "core/session/client/remote_value.h"
+#include "core/session/client/session_state.h"
 
 namespace weft {
 namespace {
@@ -20,8 +16,10 @@ using internal::RemoteValue;
 // Keys below this belong to the plan's edges.
 constexpr uint64_t kFirstFeedKey = uint64_t{1} << 32;
 
+}  // namespace
+
 // Gives each step to the replica with the fewest in flight, taking equals in turn. Thread-safe.
-class ReplicaBalancer {
+class internal::ReplicaBalancer {
  public:
   explicit ReplicaBalancer(int replicas) : in_flight_(replicas) {}
 
@@ -49,205 +47,138 @@ class ReplicaBalancer {
   int next_ = 0;
 };
 
-// The memory that each stage can count on, whichever replica it is in. 0 is no limit.
-std::vector<uint64_t> LimitsByStage(const std::vector<protocol::WorkerReport>& workers, int stages,
-                                    uint64_t cluster_limit) {
-  std::vector<uint64_t> limits(stages, cluster_limit);
-  for (size_t worker = 0; worker < workers.size(); ++worker) {
-    uint64_t& limit = limits[worker % stages];
-    const uint64_t own = workers[worker].memory_limit();
-    if (own != 0 && (limit == 0 || own < limit)) limit = own;
-  }
-  return limits;
+Session::State::State(Model loaded, std::shared_ptr<internal::ClusterState> workers,
+                      std::shared_ptr<Epoch> live, int replicas)
+    : model(std::move(loaded)),
+      cluster(std::move(workers)),
+      epoch(std::move(live)),
+      program(epoch->NewName()),
+      balancer(std::make_shared<internal::ReplicaBalancer>(replicas)) {}
+
+Session::State::~State() {
+  protocol::Request request;
+  request.set_unload_program(program);
+  for (int worker = 0; worker < cluster->size(); ++worker) epoch->Notify(worker, request);
 }
 
-}  // namespace
-
-struct Session::State {
-  // The names of a stage's inputs and outputs, in its own order.
-  struct Signature {
-    std::vector<std::string> inputs;
-    std::vector<std::string> outputs;
-  };
-
-  State(Model loaded, std::shared_ptr<internal::ClusterState> workers, std::shared_ptr<Epoch> group,
-        int replicas)
-      : model(std::move(loaded)),
-        cluster(std::move(workers)),
-        epoch(std::move(group)),
-        program(epoch->NewName()),
-        balancer(std::make_shared<ReplicaBalancer>(replicas)) {}
-
-  ~State() {
-    protocol::Request request;
-    request.set_unload_program(program);
-    for (int worker = 0; worker < cluster->size(); ++worker) epoch->Notify(worker, request);
-  }
-
-  static const RemoteValue* RemoteOf(const Feeds::mapped_type& feed) {
-    const auto* buffer = std::get_if<Buffer>(&feed);
-    return buffer != nullptr ? buffer->value_.get() : nullptr;
-  }
-
-  int stage_count() const { return static_cast<int>(stages.size()); }
-
-  absl::Status CheckFeeds(const Feeds& feeds) const {
-    const auto is_fed = [&](const ValueInfo& input) { return feeds.contains(input.name); };
-    if (feeds.size() != model.inputs().size() || !std::ranges::all_of(model.inputs(), is_fed)) {
-      std::vector<std::string> names;
-      for (const auto& [name, feed] : feeds) names.push_back(name);
-      WEFT_RETURN_IF_ERROR(model.CheckInputNames(names));
-    }
-    for (const ValueInfo& input : model.inputs()) {
-      const Feeds::mapped_type& feed = feeds.at(input.name);
-      if (const RemoteValue* remote = RemoteOf(feed)) {
-        // Its type is not known yet, so the worker checks that.
-        if (remote->producer().epoch == epoch) continue;
-        return InvalidArgument(
-            "input \"", input.name,
-            "\" is a Buffer of another cluster, or from before a worker was lost");
-      }
-      const auto* tensor = std::get_if<Tensor>(&feed);
-      if (tensor == nullptr || !*tensor)
-        return InvalidArgument("input \"", input.name, "\" is null");
-      WEFT_RETURN_IF_ERROR(input.CheckFeed(tensor->dtype(), tensor->shape()));
-    }
-    return absl::OkStatus();
-  }
-
-  // A step goes to the replica that holds its Buffers, so that they need not move.
-  std::optional<int> ReplicaHolding(const Feeds& feeds) const {
-    for (const auto& [name, feed] : feeds) {
-      if (const RemoteValue* remote = RemoteOf(feed)) return remote->worker() / stage_count();
-    }
-    return std::nullopt;
-  }
-
-  // Arranges for `value` to reach `worker`, and says how.
-  protocol::Run::Feed Route(Epoch::Operation& step, const Feeds::mapped_type& value, int worker,
-                            uint64_t key) const {
-    protocol::Run::Feed feed;
-    feed.set_key(key);
-    const RemoteValue* remote = RemoteOf(value);
-    if (remote == nullptr) {
-      feed.set_rank(cluster->size());
-      step.Send(worker, key, std::get<Tensor>(value));
-    } else if (remote->worker() == worker) {
-      feed.set_buffer(remote->name());
-    } else {
-      feed.set_rank(remote->worker());
-      remote->Forward(step, worker, key);
-    }
-    return feed;
-  }
-
-  const Model model;
-  const std::shared_ptr<internal::ClusterState> cluster;
-  const std::shared_ptr<Epoch> epoch;
-  const uint64_t program;
-  const std::shared_ptr<ReplicaBalancer> balancer;
-  std::atomic<uint64_t> steps_started = 0;
-  // Constant once the session is made.
-  Plan plan;
-  std::vector<Signature> stages;
-};
-
-absl::StatusOr<Session> Session::Create(const Model& model, const Cluster& cluster,
-                                        const SessionOptions& options) {
-  if (options.replicas < 1 || cluster.size() % options.replicas != 0) {
-    return InvalidArgument(cluster.size(), " workers cannot be shared equally among ",
-                           options.replicas, " replicas");
-  }
-  internal::ClusterState& workers = *cluster.state_;
-  WEFT_ASSIGN_OR_RETURN(const auto epoch, workers.LiveEpoch());
-  WEFT_ASSIGN_OR_RETURN(const auto reports,
-                        workers.AskForReports(*epoch, /*program=*/0, options.load_timeout));
-  const std::vector<uint64_t> limits =
-      LimitsByStage(reports, cluster.size() / options.replicas, workers.options().memory_limit);
-  WEFT_ASSIGN_OR_RETURN(PartitionedGraph parts,
-                        PlanGraph(model.graph(), limits, options.plan, CatalogOf(*model.kernels()),
-                                  kSpareMemoryShare));
-
-  auto state = std::make_shared<State>(model, cluster.state_, epoch, options.replicas);
-  state->plan = std::move(parts.plan);
-  for (const Graph& stage : parts.stages) {
-    State::Signature& signature = state->stages.emplace_back();
-    for (const ValueId id : stage.inputs) signature.inputs.push_back(stage.values[id].name);
-    for (const ValueId id : stage.outputs) signature.outputs.push_back(stage.values[id].name);
-  }
-  WEFT_RETURN_IF_ERROR(LoadStages(workers, *epoch, state->program, parts.stages, options));
-  return Session(std::move(state));
+const RemoteValue* Session::State::RemoteOf(const Feeds::mapped_type& feed) {
+  const auto* buffer = std::get_if<Buffer>(&feed);
+  return buffer != nullptr ? buffer->value_.get() : nullptr;
 }
 
-absl::StatusOr<Session> Session::Create(const Model& model) {
-  return Create(model, SessionOptions());
+absl::Status Session::State::CheckFeeds(const Feeds& feeds) const {
+  const auto is_fed = [&](const ValueInfo& input) { return feeds.contains(input.name); };
+  if (feeds.size() != model.inputs().size() || !std::ranges::all_of(model.inputs(), is_fed)) {
+    std::vector<std::string> names;
+    for (const auto& [name, feed] : feeds) names.push_back(name);
+    WEFT_RETURN_IF_ERROR(model.CheckInputNames(names));
+  }
+  for (const ValueInfo& input : model.inputs()) {
+    const Feeds::mapped_type& feed = feeds.at(input.name);
+    if (const RemoteValue* remote = RemoteOf(feed)) {
+      // Its type is not known yet, so the worker checks that.
+      if (remote->producer().epoch == epoch) continue;
+      return InvalidArgument("input \"", input.name,
+                             "\" is a Buffer of another cluster, or from before a worker was lost");
+    }
+    const auto* tensor = std::get_if<Tensor>(&feed);
+    if (tensor == nullptr || !*tensor) return InvalidArgument("input \"", input.name, "\" is null");
+    WEFT_RETURN_IF_ERROR(input.CheckFeed(tensor->dtype(), tensor->shape()));
+  }
+  return absl::OkStatus();
 }
 
-absl::StatusOr<Session> Session::Create(const Model& model, const SessionOptions& options) {
-  WEFT_ASSIGN_OR_RETURN(const Cluster cluster, Cluster::InProcess(1, {.kernels = model.kernels(),
-                                                                      .device = options.device}));
-  return Create(model, cluster, options);
-}
-
-const Model& Session::model() const { return state_->model; }
-
-const Plan& Session::plan() const { return state_->plan; }
-
-absl::StatusOr<std::vector<Buffer>> Session::RunAsync(const Feeds& feeds,
-                                                      const RunOptions& options) const {
-  State& state = *state_;
-  WEFT_RETURN_IF_ERROR(state.CheckFeeds(feeds));
-  WEFT_ASSIGN_OR_RETURN(Epoch::Operation step,
-                        state.epoch->Begin({
-                            .description = absl::StrCat("step ", ++state.steps_started),
-                            .is_step = true,
-                            .timeout = options.timeout,
-                            .cancellation = options.cancellation,
-                        }));
+// A step goes to the replica that holds its Buffers, so that they need not move.
+std::optional<int> Session::State::ReplicaHolding(const Feeds& feeds) const {
   for (const auto& [name, feed] : feeds) {
-    if (const RemoteValue* remote = State::RemoteOf(feed)) {
-      step.DependOn(remote->producer().status, name);
-    }
+    if (const RemoteValue* remote = RemoteOf(feed)) return remote->worker() / stage_count();
   }
+  return std::nullopt;
+}
 
-  const int replica = state.balancer->Begin(state.ReplicaHolding(feeds));
-  struct Location {
-    int worker;
-    uint64_t buffer;
-  };
+// Arranges for `value` to reach `worker`, and says how.
+protocol::Run::Feed Session::State::Route(Epoch::Operation& step, const Feeds::mapped_type& value,
+                                          int worker, uint64_t key) const {
+  protocol::Run::Feed feed;
+  feed.set_key(key);
+  const RemoteValue* remote = RemoteOf(value);
+  if (remote == nullptr) {
+    feed.set_rank(cluster->size());
+    step.Send(worker, key, std::get<Tensor>(value));
+  } else if (remote->worker() == worker) {
+    feed.set_buffer(remote->name());
+  } else {
+    feed.set_rank(remote->worker());
+    remote->Forward(step, worker, key);
+  }
+  return feed;
+}
+
+// Asks a replica's workers to run `step`, and says where each output will be.
+std::map<std::string_view, Session::State::Location> Session::State::Dispatch(
+    Epoch::Operation& step, const Feeds& feeds, int replica) const {
+  for (const auto& [name, feed] : feeds) {
+    if (const RemoteValue* remote = RemoteOf(feed)) step.DependOn(remote->producer().status, name);
+  }
   std::map<std::string_view, Location> locations;
   uint64_t key = kFirstFeedKey;
-  for (int worker = replica * state.stage_count(); const State::Signature& stage : state.stages) {
+  for (int worker = replica * stage_count(); const Signature& stage : stages) {
     protocol::Request request;
     protocol::Run& run = *request.mutable_run();
-    run.set_program(state.program);
+    run.set_program(program);
     for (const std::string& name : stage.inputs) {
-      *run.add_feeds() = state.Route(step, feeds.at(name), worker, key++);
+      *run.add_feeds() = Route(step, feeds.at(name), worker, key++);
     }
     for (const std::string& name : stage.outputs) {
-      const uint64_t buffer = state.epoch->NewName();
+      const uint64_t buffer = epoch->NewName();
       run.add_output_buffers(buffer);
       locations[name] = {worker, buffer};
     }
     step.Request(worker++, std::move(request));
   }
+  return locations;
+}
 
-  const Future<internal::Replies> result = step.Seal();
-  result.OnReady([balancer = state.balancer, replica](const auto&) { balancer->End(replica); });
-  const RemoteValue::Producer producer{state.cluster, state.epoch, result,
-                                       internal::StatusOf(result)};
-  std::map<std::string_view, Buffer> buffers;
-  for (const auto& [name, at] : locations) {
-    buffers.emplace(name, std::make_shared<RemoteValue>(producer, at.worker, at.buffer));
+absl::StatusOr<Epoch::Operation> Session::State::Begin(std::span<const Feeds> feeds,
+                                                       const RunOptions& options) {
+  for (const Feeds& share : feeds) WEFT_RETURN_IF_ERROR(CheckFeeds(share));
+  return epoch->Begin({
+      .description = absl::StrCat("step ", ++steps_started),
+      .is_step = true,
+      .timeout = options.timeout,
+      .cancellation = options.cancellation,
+  });
+}
+
+absl::StatusOr<std::vector<Buffer>> Session::State::Start(std::span<const Feeds> feeds,
+                                                          const RunOptions& options) {
+  WEFT_ASSIGN_OR_RETURN(Epoch::Operation step, Begin(feeds, options));
+
+  const bool is_balanced = replication == internal::Replication::kIndependent;
+  const int first = is_balanced ? balancer->Begin(ReplicaHolding(feeds[0])) : 0;
+  std::vector<std::map<std::string_view, Location>> locations;
+  for (int replica = first; const Feeds& share : feeds) {
+    locations.push_back(Dispatch(step, share, replica++));
   }
+  const Future<internal::Replies> result = step.Seal();
+  if (is_balanced) {
+    result.OnReady([balancer = balancer, first](const auto&) { balancer->End(first); });
+  }
+
+  const RemoteValue::Producer producer{cluster, epoch, result, internal::StatusOf(result)};
   std::vector<Buffer> outputs;
-  for (const ValueInfo& output : state.model.outputs()) outputs.push_back(buffers.at(output.name));
+  for (const auto& of_replica : locations) {
+    std::map<std::string_view, Buffer> buffers;
+    for (const auto& [name, at] : of_replica) {
+      buffers.emplace(name, std::make_shared<RemoteValue>(producer, at.worker, at.buffer));
+    }
+    for (const ValueInfo& output : model.outputs()) outputs.push_back(buffers.at(output.name));
+  }
   return outputs;
 }
 
-absl::StatusOr<std::vector<Tensor>> Session::Run(const Feeds& feeds,
-                                                 const RunOptions& options) const {
-  WEFT_ASSIGN_OR_RETURN(const std::vector<Buffer> buffers, RunAsync(feeds, options));
+absl::StatusOr<std::vector<Tensor>> Session::State::Fetch(const std::vector<Buffer>& buffers,
+                                                          const RunOptions& options) const {
   // Asking now, and not when the step has ended, saves a round trip.
   std::vector<Future<Tensor>> fetches;
   fetches.reserve(buffers.size());
@@ -257,9 +188,24 @@ absl::StatusOr<std::vector<Tensor>> Session::Run(const Feeds& feeds,
   }
   std::vector<Tensor> outputs;
   for (const Future<Tensor>& fetch : fetches) {
-    WEFT_ASSIGN_OR_RETURN(outputs.emplace_back(), state_->cluster->Await(fetch));
+    WEFT_ASSIGN_OR_RETURN(outputs.emplace_back(), cluster->Await(fetch));
   }
   return outputs;
+}
+
+const Model& Session::model() const { return state_->model; }
+
+const Plan& Session::plan() const { return state_->plan; }
+
+absl::StatusOr<std::vector<Buffer>> Session::RunAsync(const Feeds& feeds,
+                                                      const RunOptions& options) const {
+  return state_->Start({&feeds, 1}, options);
+}
+
+absl::StatusOr<std::vector<Tensor>> Session::Run(const Feeds& feeds,
+                                                 const RunOptions& options) const {
+  WEFT_ASSIGN_OR_RETURN(const std::vector<Buffer> buffers, RunAsync(feeds, options));
+  return state_->Fetch(buffers, options);
 }
 
 absl::StatusOr<std::vector<EdgeStats>> Session::edge_stats() const {
@@ -279,7 +225,9 @@ absl::StatusOr<std::vector<EdgeStats>> Session::edge_stats() const {
           .bytes = sent.bytes(),
       });
       for (const protocol::WorkerReport::Peer& peer : reports[worker].peers()) {
-        if (peer.rank() == stats.to) stats.transport = peer.transport();
+        if (peer.rank() != stats.to) continue;
+        const bool is_direct = sent.from_device() && !peer.device_transport().empty();
+        stats.transport = is_direct ? peer.device_transport() : peer.transport();
       }
     }
   }

@@ -25,6 +25,8 @@ using Message = std::vector<std::string>;
 // The first request: threads, memory limit, then each setting's key and value. The answer's text is
 // the worker's address.
 inline constexpr std::string_view kStart = "start";
+// The same, with a device and the worker's turn among the devices before the other arguments.
+inline constexpr std::string_view kStartOnDevice = "start-on";
 inline constexpr std::string_view kAllowModelRoot = "allow";  // A folder.
 inline constexpr std::string_view kPing = "ping";
 

@@ -70,11 +70,19 @@ class Processes final : public LocalWorkers {
     std::string address;
   };
 
+  lifeline::Message StartRequest(int index) const {
+    lifeline::Message start = {std::string(lifeline::kStart)};
+    if (!options_.device.empty()) {
+      start = {std::string(lifeline::kStartOnDevice), options_.device, absl::StrCat(index)};
+    }
+    start.insert(start.end(),
+                 {absl::StrCat(options_.threads), absl::StrCat(options_.memory_limit)});
+    for (const auto& [key, value] : options_.settings) start.insert(start.end(), {key, value});
+    return start;
+  }
+
   // Fills all these slots with new workers, or none.
   absl::Status Launch(const std::vector<int>& indices) {
-    lifeline::Message start = {std::string(lifeline::kStart), absl::StrCat(options_.threads),
-                               absl::StrCat(options_.memory_limit)};
-    for (const auto& [key, value] : options_.settings) start.insert(start.end(), {key, value});
     const auto failure = [&](int index, const absl::Status& cause) {
       return Annotate(
           cause, absl::StrCat("local worker ", index, " (`", absl::StrJoin(options_.command, " "),
@@ -87,7 +95,7 @@ class Processes final : public LocalWorkers {
       auto process = WorkerProcess::Spawn(options_.command);
       if (!process.ok()) return failure(indices[i], process.status());
       started[i].process = *std::move(process);
-      started[i].process->Ask(start);
+      started[i].process->Ask(StartRequest(indices[i]));
     }
     const absl::Time deadline = absl::Now() + options_.timeout;
     for (size_t i = 0; i < indices.size(); ++i) {

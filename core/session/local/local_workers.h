@@ -22,6 +22,7 @@ class LocalWorkers {
     uint64_t memory_limit = 0;
     std::map<std::string, std::string> settings;
     absl::Duration timeout = absl::Seconds(10);  // For a worker to start, or to answer.
+    std::string device;                          // Empty: the worker's program chooses.
   };
 
   // Returns when all are listening.

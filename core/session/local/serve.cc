@@ -8,11 +8,13 @@
 
 #include <array>
 #include <cstdio>
+#include <span>
 #include <thread>
 
 #include "absl/strings/numbers.h"
 #include "core/base/status.h"
 #include "core/session/local/lifeline.h"
+#include "core/session/server/start_worker.h"
 
 namespace weft {
 namespace {
@@ -58,14 +60,23 @@ absl::Status UnknownRequest() {
 
 absl::StatusOr<std::unique_ptr<Worker>> StartAsAsked(const lifeline::Message& request,
                                                      WorkerOptions options) {
-  if (request.size() < 4 || request.size() % 2 != 0 || request[1] != lifeline::kStart ||
-      !absl::SimpleAtoi(request[2], &options.threads) ||
-      !absl::SimpleAtoi(request[3], &options.memory_limit)) {
+  if (request.size() < 4 || request.size() % 2 != 0) return UnknownRequest();
+  std::span<const std::string> words = std::span(request).subspan(2);
+  int turn = 0;
+  if (request[1] == lifeline::kStartOnDevice) {
+    if (words.size() < 4 || !absl::SimpleAtoi(words[1], &turn) || turn < 0) return UnknownRequest();
+    options.device = words[0];
+    words = words.subspan(2);
+  } else if (request[1] != lifeline::kStart) {
     return UnknownRequest();
   }
-  for (size_t i = 4; i < request.size(); i += 2) options.settings[request[i]] = request[i + 1];
+  if (!absl::SimpleAtoi(words[0], &options.threads) ||
+      !absl::SimpleAtoi(words[1], &options.memory_limit)) {
+    return UnknownRequest();
+  }
+  for (size_t i = 2; i < words.size(); i += 2) options.settings[words[i]] = words[i + 1];
   options.listen = WorkerOptions().listen;
-  return Worker::Start(std::move(options));
+  return internal::StartWorker(std::move(options), {}, turn);
 }
 
 [[noreturn]] void ServeParent(int fd, WorkerOptions options) {

@@ -12,6 +12,7 @@ struct EdgeEnd {
   std::shared_ptr<Edges> edges;
   uint64_t edge = 0;
   int stage = 0;  // At the other end.
+  bool to_device = false;
 
   int rank() const { return edges->stage_ranks[stage]; }
 };
@@ -24,7 +25,8 @@ absl::StatusOr<EdgeEnd> ReadEdge(const std::shared_ptr<Edges>& edges, const Kern
     return InvalidArgument("there is no other stage ", stage);
   }
   edges->neighbours.try_emplace(static_cast<int>(stage));
-  return EdgeEnd{edges, static_cast<uint64_t>(edge), static_cast<int>(stage)};
+  WEFT_ASSIGN_OR_RETURN(const int64_t to_device, setup.attributes().Get<int64_t>("to_device", 0));
+  return EdgeEnd{edges, static_cast<uint64_t>(edge), static_cast<int>(stage), to_device != 0};
 }
 
 // Ends when the offer has left, so a stage can start its next step before the next stage has read.
@@ -38,6 +40,7 @@ class SendKernel final : public AsyncKernel {
     const Tensor& value = context.input(0);
     traffic_.tensors.fetch_add(1, std::memory_order_relaxed);
     traffic_.bytes.fetch_add(value.byte_size(), std::memory_order_relaxed);
+    traffic_.from_device.store(value.device() != nullptr, std::memory_order_relaxed);
     end_.edges->group->Send(end_.rank(), {context.step_id(), end_.edge}, value, std::move(done));
   }
 
@@ -53,7 +56,7 @@ class RecvKernel final : public AsyncKernel {
   void ComputeAsync(KernelContext& context, Done done) const override {
     end_.edges->group->Recv(
         end_.rank(), {context.step_id(), end_.edge},
-        {.allocator = end_.edges->allocator, .adopt = true},
+        {.allocator = end_.edges->allocator, .adopt = !end_.to_device, .to_device = end_.to_device},
         [&context, done = std::move(done)](absl::StatusOr<Tensor> value) mutable {
           if (value.ok()) context.SetOutput(0, std::exchange(*value, Tensor()));
           done(value.status());

@@ -20,6 +20,7 @@ struct Edges {
   struct Traffic {
     std::atomic<uint64_t> tensors = 0;
     std::atomic<uint64_t> bytes = 0;
+    std::atomic<bool> from_device = false;
   };
   struct Neighbour {
     bool is_sent_to = false;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/base/thread_pool.h"
+#include "core/executor/device_registry.h"
 #include "core/executor/kernel_registry.h"
 #include "core/session/server/model_roots.h"
 #include "core/tensor/memory_pool.h"
@@ -14,17 +15,24 @@ namespace weft::internal {
 // What all of a worker's clients share.
 struct WorkerResources {
   WorkerResources(std::shared_ptr<const KernelRegistry> registry, uint64_t memory_limit,
-                  int threads, std::shared_ptr<ThreadTeam> loop_team)
+                  int threads, std::shared_ptr<ThreadTeam> loop_team, OpenedDevice gpu)
       : kernels(std::move(registry)),
         team(std::move(loop_team)),
         memory(std::make_shared<MemoryPool>(memory_limit)),
+        device_plugin(gpu.plugin),
+        device(std::move(gpu.device)),
         // Between two kernels' loops there is less time than a sleep and a wake-up take.
         compute(team ? 1 : threads, "weft-compute",
-                threads > 1 ? absl::Microseconds(300) : absl::ZeroDuration()) {}
+                threads > 1 ? absl::Microseconds(300) : absl::ZeroDuration()) {
+    if (device != nullptr) device_plugin->RegisterKernels(device, device_kernels);
+  }
 
   const std::shared_ptr<const KernelRegistry> kernels;
   const std::shared_ptr<ThreadTeam> team;  // Null: `compute` runs the loops too.
   const std::shared_ptr<MemoryPool> memory;
+  const DevicePlugin* const device_plugin;
+  const std::shared_ptr<Device> device;  // Null if the worker has no GPU.
+  KernelRegistry device_kernels;
   ModelRoots roots;
   ThreadPool compute;
   // Loads and unloads models, so that neither waits for a step or holds one up.

@@ -13,6 +13,7 @@
 #include "core/base/topology.h"
 #include "core/executor/scheduler.h"
 #include "core/session/protocol.pb.h"
+#include "core/session/server/device_work.h"
 #include "core/session/server/stage.h"
 
 namespace weft::internal {
@@ -66,9 +67,12 @@ class Service final : public comm::GroupHandler, public std::enable_shared_from_
     resources_.loader.Schedule([self = shared_from_this()] {
       self->loading_.clear();
       std::unique_lock lock(self->mutex_);
-      const auto stages = std::exchange(self->stages_, {});
-      const auto buffers = std::exchange(self->buffers_, {});
+      auto stages = std::exchange(self->stages_, {});
+      auto buffers = std::exchange(self->buffers_, {});
       lock.unlock();
+      stages.clear();
+      buffers.clear();
+      self->Trim();
     });
   }
 
@@ -135,6 +139,8 @@ class Service final : public comm::GroupHandler, public std::enable_shared_from_
       case protocol::Request::kPrepare:
         resources_.loader.Schedule([this, task] { End(*task, Prepare(*task)); });
         return absl::OkStatus();
+      case protocol::Request::kFormTeam:
+        return FormTeam(task);
       case protocol::Request::kCompile:
         resources_.loader.Schedule([this, task] { Compile(task); });
         return absl::OkStatus();
@@ -178,6 +184,15 @@ class Service final : public comm::GroupHandler, public std::enable_shared_from_
     return absl::OkStatus();
   }
 
+  absl::Status FormTeam(const TaskPtr& task) {
+    const auto& listed = task->request.form_team().ranks();
+    std::vector<int> ranks(listed.begin(), listed.end());
+    WEFT_RETURN_IF_ERROR(CheckWorkers(*group_, ranks));
+    group_->FormDeviceTeam(std::move(ranks),
+                           [this, task](const absl::Status& formed) { End(*task, formed); });
+    return absl::OkStatus();
+  }
+
   void Compile(const TaskPtr& task) {
     const protocol::Compile& request = task->request.compile();
     auto entry = loading_.extract(request.program());
@@ -185,15 +200,17 @@ class Service final : public comm::GroupHandler, public std::enable_shared_from_
     const std::shared_ptr<StageLoader> loader = std::move(entry.mapped());
     Continue(task, loader->ReceiveWeights(task->request.operation(), request), [=, this, &request] {
       weight_bytes_streamed_ += loader->bytes_streamed();
-      Continue(task, loader->Compile(request.optimize(), task->cancellation), [=, this, &request] {
-        std::shared_ptr<const Stage> stage = loader->Finish();
-        // If the client has given up or gone, its Unload or OnEnd has already looked for the stage.
-        if (!task->cancellation.is_cancelled() && group_->status().ok()) {
-          std::lock_guard lock(mutex_);
-          stages_[request.program()].swap(stage);
-        }
-        End(*task, absl::OkStatus());
-      });
+      Continue(task, loader->Compile(request.optimize(), task->cancellation, task->reply),
+               [=, this, &request] {
+                 std::shared_ptr<const Stage> stage = loader->Finish();
+                 // If the client has given up or gone, its Unload or OnEnd has already looked for
+                 // the stage.
+                 if (!task->cancellation.is_cancelled() && group_->status().ok()) {
+                   std::lock_guard lock(mutex_);
+                   stages_[request.program()].swap(stage);
+                 }
+                 End(*task, absl::OkStatus());
+               });
     });
   }
 
@@ -213,8 +230,14 @@ class Service final : public comm::GroupHandler, public std::enable_shared_from_
       auto stage = self->stages_.extract(program);
       lock.unlock();
       stage = {};
-      self->resources_.memory->Trim();
+      self->Trim();
     });
+  }
+
+  // For the loader's thread, as it may wait for the GPU.
+  void Trim() const {
+    resources_.memory->Trim();
+    if (resources_.device != nullptr) resources_.device->Trim();
   }
 
   absl::StatusOr<std::shared_ptr<const Stage>> FindStage(uint64_t program) {
@@ -287,12 +310,17 @@ class Service final : public comm::GroupHandler, public std::enable_shared_from_
 
   // Steps.
 
-  Future<Tensor> Receive(uint64_t step, const protocol::Run::Feed& feed) {
-    if (feed.has_buffer()) return FindBuffer(feed.buffer());
+  Future<Tensor> Receive(uint64_t step, const protocol::Run::Feed& feed, bool to_device) {
+    if (feed.has_buffer()) {
+      Future<Tensor> buffer = FindBuffer(feed.buffer());
+      if (resources_.device == nullptr) return buffer;
+      return MoveTo(buffer, to_device ? resources_.device : nullptr, resources_.memory);
+    }
     if (absl::Status peer = CheckPeer(feed.rank()); !peer.ok()) return Future<Tensor>(peer);
     Promise<Tensor> promise;
     Future<Tensor> future = promise.future();
-    group_->Recv(feed.rank(), {step, feed.key()}, {.allocator = resources_.memory, .adopt = true},
+    group_->Recv(feed.rank(), {step, feed.key()},
+                 {.allocator = resources_.memory, .adopt = !to_device, .to_device = to_device},
                  std::move(promise));
     return future;
   }
@@ -300,8 +328,10 @@ class Service final : public comm::GroupHandler, public std::enable_shared_from_
   absl::Status Run(const TaskPtr& task) {
     const protocol::Run& run = task->request.run();
     WEFT_ASSIGN_OR_RETURN(const std::shared_ptr<const Stage> stage, FindStage(run.program()));
-    if (run.output_buffers().size() != std::ssize(stage->program->outputs())) {
-      return InvalidArgument("the request does not match the stage's outputs");
+    const Program& program = *stage->program;
+    if (run.feeds().size() != std::ssize(program.inputs()) ||
+        run.output_buffers().size() != std::ssize(program.outputs())) {
+      return InvalidArgument("the request does not match the stage's inputs and outputs");
     }
     StepRequest step{
         .id = task->request.operation(),
@@ -313,8 +343,10 @@ class Service final : public comm::GroupHandler, public std::enable_shared_from_
     for (const auto& allocator : stage->export_allocators) {
       step.export_allocators.push_back(allocator.get());
     }
-    for (const protocol::Run::Feed& feed : run.feeds())
-      step.inputs.push_back(Receive(step.id, feed));
+    for (int i = 0; const Program::Input& input : program.inputs()) {
+      step.inputs.push_back(
+          Receive(step.id, run.feeds(i++), program.slots()[input.slot].on_device));
+    }
     const auto outputs = std::make_shared<std::vector<Promise<Tensor>>>();
     for (const uint64_t buffer : run.output_buffers()) outputs->push_back(AddBuffer(buffer));
 
@@ -332,7 +364,11 @@ class Service final : public comm::GroupHandler, public std::enable_shared_from_
         if (output.is_pending()) output.Set(absl::AbortedError(kNeverFilled));
       }
       ++steps_finished_;
-      End(*task, status);
+      if (stage->device == nullptr || !status.ok()) return End(*task, status);
+      // Its kernels have only been queued, and may yet fault.
+      WhenCaughtUp(*stage->device, [this, task](const absl::Status& ended) {
+        End(*task, Annotate(ended, resources_.device->info().name + " has failed"));
+      });
     };
     StartStep(stage->program, std::move(step));
     return absl::OkStatus();
@@ -354,10 +390,18 @@ class Service final : public comm::GroupHandler, public std::enable_shared_from_
     report.set_fresh_blocks(memory.fresh_blocks);
     report.set_steps_finished(steps_finished_);
     report.set_weight_bytes_streamed(weight_bytes_streamed_);
+    if (const std::shared_ptr<Device>& device = resources_.device) {
+      // One that has failed is reported by whatever tries to use it.
+      const Device::Usage on_device = device->usage().value_or(Device::Usage());
+      report.set_device(device->info().name);
+      report.set_device_bytes_in_use(on_device.bytes_in_use);
+      report.set_device_free_bytes(on_device.free_bytes);
+    }
     for (const comm::PeerStats& stats : group_->stats()) {
       protocol::WorkerReport::Peer& peer = *report.add_peers();
       peer.set_rank(stats.rank);
       peer.set_transport(stats.transport);
+      peer.set_device_transport(stats.device_transport);
       peer.mutable_rejected()->Add(stats.rejected.begin(), stats.rejected.end());
       peer.set_bytes_sent(stats.bytes_sent);
       peer.set_bytes_copied(stats.bytes_copied + stats.bytes_inline);
@@ -371,6 +415,7 @@ class Service final : public comm::GroupHandler, public std::enable_shared_from_
         edge.set_edge(index);
         edge.set_tensors(traffic.tensors);
         edge.set_bytes(traffic.bytes);
+        edge.set_from_device(traffic.from_device);
       }
     }
     std::lock_guard lock(mutex_);

@@ -1,13 +1,17 @@
 #include "core/session/server/stage.h"
 
+#include <algorithm>
+#include <functional>
 #include <map>
 #include <string>
 #include <utility>
 
 #include "core/base/status.h"
+#include "core/base/units.h"
 #include "core/executor/evaluate.h"
 #include "core/graph/graph_codec.h"
 #include "core/graph/rewrite/optimize.h"
+#include "core/session/server/device_work.h"
 #include "core/session/weight_transfer.h"
 
 namespace weft::internal {
@@ -16,7 +20,7 @@ namespace {
 class ChargedBlock final : public Storage {
  public:
   ChargedBlock(StorageRef block, MemoryPool::Reservation charge)
-      : Storage(block->data(), block->size(), block->access(), block->arena()),
+      : Storage(block->data(), block->size(), block->access(), block->arena(), block->device()),
         block_(std::move(block)),
         charge_(std::move(charge)) {}
 
@@ -45,7 +49,28 @@ class ChargedAllocator final : public Allocator {
   std::shared_ptr<MemoryPool> pool_;
 };
 
+absl::Status CheckRoom(std::string_view device, uint64_t weights, uint64_t activations,
+                       uint64_t free) {
+  if (weights <= free && activations <= free - weights) return absl::OkStatus();
+  const auto exactly = [](uint64_t bytes) {
+    return absl::StrCat(bytes, " bytes (", FormatBytes(bytes), ")");
+  };
+  return absl::ResourceExhaustedError(
+      absl::StrCat(device, " needs ", exactly(weights + activations), " for the stage's weights",
+                   activations > 0 ? " and activations" : "", ", but has ", exactly(free),
+                   " free; free some of its memory, or cut the model into more stages"));
+}
+
 }  // namespace
+
+absl::Status CheckWorkers(const comm::Group& group, const std::vector<int>& ranks) {
+  if (std::ranges::adjacent_find(ranks, std::greater_equal()) == ranks.end() &&
+      std::ranges::binary_search(ranks, group.rank()) && ranks.front() >= 0 &&
+      ranks.back() < group.size() - 1) {
+    return absl::OkStatus();
+  }
+  return InvalidArgument("the request has a malformed list of workers");
+}
 
 absl::StatusOr<std::unique_ptr<StageLoader>> StageLoader::Prepare(
     WorkerResources& resources, std::shared_ptr<comm::Group> group,
@@ -62,12 +87,44 @@ absl::StatusOr<std::unique_ptr<StageLoader>> StageLoader::Prepare(
   RegisterEdgeKernels(loader->edges_, loader->kernels_);
   WEFT_RETURN_IF_ERROR(CheckKernelsExist(loader->graph_, loader->kernels_));
 
-  absl::StatusOr<MemoryPool::Reservation> weights =
-      resources.memory->Reserve(loader->graph_.weight_bytes());
-  if (!weights.ok()) return Annotate(weights.status(), "the stage's weights do not fit");
-  loader->stage_.weights = *std::move(weights);
+  loader->footprint_ = {.host_bytes = loader->graph_.weight_bytes(),
+                        .device_only = std::vector<bool>(loader->graph_.values.size())};
+  if (request.use_device()) WEFT_RETURN_IF_ERROR(loader->UseDevice(request.optimize()));
+  if (!loader->in_lockstep_) WEFT_RETURN_IF_ERROR(loader->Reserve(/*activation_bytes=*/0));
   WEFT_RETURN_IF_ERROR(loader->LocateWeights(request, reply));
   return loader;
+}
+
+absl::Status StageLoader::UseDevice(bool optimize) {
+  if (resources_.device == nullptr) return absl::FailedPreconditionError("it has no GPU");
+  stage_.device = resources_.device;
+  RegisterCopyKernels(stage_.device, kernels_);
+  const KernelCatalog kernels = CatalogOf(kernels_);
+  footprint_ = ForecastFootprint(
+      graph_, *resources_.device_plugin,
+      {.collectives_on_device = in_lockstep_, .folding = optimize ? &kernels : nullptr});
+  return absl::OkStatus();
+}
+
+absl::Status StageLoader::Reserve(uint64_t activation_bytes) {
+  MemoryPool& memory = *resources_.memory;
+  if (stage_.device != nullptr) {
+    const std::string& name = stage_.device->info().name;
+    absl::Status health = stage_.device->status();
+    const absl::StatusOr<Device::Usage> usage = stage_.device->usage();
+    health.Update(usage.status());
+    WEFT_RETURN_IF_ERROR(Annotate(health, name + " cannot be used"));
+    WEFT_RETURN_IF_ERROR(CheckRoom(name, footprint_.device_bytes,
+                                   std::exchange(activation_bytes, 0), usage->free_bytes));
+  }
+  if (in_lockstep_ && memory.limit() != 0) {
+    WEFT_RETURN_IF_ERROR(CheckRoom("cpu", footprint_.host_bytes, activation_bytes,
+                                   memory.limit() - memory.stats().bytes_in_use));
+  }
+  absl::StatusOr<MemoryPool::Reservation> weights = memory.Reserve(footprint_.host_bytes);
+  if (!weights.ok()) return Annotate(weights.status(), "the stage's weights do not fit");
+  stage_.weights = *std::move(weights);
+  return absl::OkStatus();
 }
 
 absl::Status StageLoader::LocateWeights(const protocol::Prepare& request, protocol::Reply& reply) {
@@ -136,16 +193,27 @@ Future<> StageLoader::ReceiveWeights(uint64_t operation, const protocol::Compile
   return AllOf(std::move(arrivals));
 }
 
-absl::Status StageLoader::MakeProgram(bool optimize, const Cancellation& cancellation) {
+absl::Status StageLoader::MakeProgram(bool optimize, const Cancellation& cancellation,
+                                      protocol::Reply& reply) {
   const ScopedTeam team(&resources_.compute);
-  if (optimize) WEFT_RETURN_IF_ERROR(Optimize(graph_, CatalogOf(kernels_)));
-  WEFT_ASSIGN_OR_RETURN(stage_.program,
-                        Program::Compile(std::move(graph_), kernels_, cancellation));
+  if (stage_.device == nullptr) {
+    if (optimize) WEFT_RETURN_IF_ERROR(Optimize(graph_, CatalogOf(kernels_)));
+  } else {
+    const DevicePlugin& plugin = *resources_.device_plugin;
+    if (optimize) WEFT_RETURN_IF_ERROR(OptimizeForDevice(graph_, CatalogOf(kernels_), plugin));
+    *reply.mutable_placement() = Describe(
+        PlaceOnDevice(graph_, plugin, {.collectives_on_device = in_lockstep_}), *stage_.device);
+    WEFT_RETURN_IF_ERROR(MoveWeights(graph_, *stage_.device, cancellation));
+  }
+  WEFT_ASSIGN_OR_RETURN(stage_.program, Program::Compile(std::move(graph_), kernels_, cancellation,
+                                                         resources_.device_kernels));
   return absl::OkStatus();
 }
 
-Future<> StageLoader::Compile(bool optimize, const Cancellation& cancellation) {
-  if (absl::Status made = MakeProgram(optimize, cancellation); !made.ok()) return Future<>(made);
+Future<> StageLoader::Compile(bool optimize, const Cancellation& cancellation,
+                              protocol::Reply& reply) {
+  const absl::Status made = MakeProgram(optimize, cancellation, reply);
+  if (!made.ok()) return Future<>(made);
   std::vector<Future<>> connections;
   for (const auto& [stage, neighbour] : edges_->neighbours) {
     Promise<> connected;

@@ -9,6 +9,7 @@
 #include "core/comm/group.h"
 #include "core/executor/program.h"
 #include "core/session/protocol.pb.h"
+#include "core/session/server/device_stage.h"
 #include "core/session/server/edge_kernels.h"
 #include "core/session/server/resources.h"
 
@@ -20,7 +21,11 @@ struct Stage {
   std::shared_ptr<const Program> program;
   std::shared_ptr<const Edges> edges;
   std::vector<std::shared_ptr<Allocator>> export_allocators;  // By stage; entries may be null.
+  std::shared_ptr<Device> device;                             // Null if it runs on the CPU alone.
 };
+
+// OK if `ranks` are workers of `group` in ascending order, and this one is among them.
+absl::Status CheckWorkers(const comm::Group& group, const std::vector<int>& ranks);
 
 // Takes a stage from its description to a Stage. Its steps are slow, and run in the order below on
 // the loader's thread.
@@ -37,8 +42,9 @@ class StageLoader {
   Future<> ReceiveWeights(uint64_t operation, const protocol::Compile& request);
   uint64_t bytes_streamed() const { return bytes_streamed_; }
 
-  // Makes the kernels. The future is ready when the stage's neighbours are connected.
-  Future<> Compile(bool optimize, const Cancellation& cancellation);
+  // Makes the kernels. The future is ready when the stage's neighbours are connected. `reply` tells
+  // the client what runs on the GPU.
+  Future<> Compile(bool optimize, const Cancellation& cancellation, protocol::Reply& reply);
 
   std::shared_ptr<const Stage> Finish();
 
@@ -47,13 +53,17 @@ class StageLoader {
       : resources_(resources), graph_(std::move(graph)) {}
 
   absl::Status LocateWeights(const protocol::Prepare& request, protocol::Reply& reply);
-  absl::Status MakeProgram(bool optimize, const Cancellation& cancellation);
+  absl::Status UseDevice(bool optimize);
+  absl::Status Reserve(uint64_t activation_bytes);
+  absl::Status MakeProgram(bool optimize, const Cancellation& cancellation, protocol::Reply& reply);
 
   WorkerResources& resources_;
   Graph graph_;
   KernelRegistry kernels_;
   std::shared_ptr<Edges> edges_ = std::make_shared<Edges>();
   Stage stage_;
+  Footprint footprint_;
+  bool in_lockstep_ = false;
   uint64_t bytes_streamed_ = 0;
 };
 

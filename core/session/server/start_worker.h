@@ -9,8 +9,9 @@
 namespace weft::internal {
 
 // Worker::Start, on a Host with the registry and the bootstrap that `host` names. It does not check
-// the address.
-absl::StatusOr<std::unique_ptr<Worker>> StartWorker(WorkerOptions options, comm::HostOptions host);
+// the address. `turn` chooses among the GPUs, as in OpenDevice.
+absl::StatusOr<std::unique_ptr<Worker>> StartWorker(WorkerOptions options, comm::HostOptions host,
+                                                    int turn = 0);
 
 }  // namespace weft::internal
 

@@ -45,10 +45,10 @@ absl::Status CheckListenAddress(const WorkerOptions& options) {
 
 class WorkerImpl final : public Worker {
  public:
-  explicit WorkerImpl(WorkerOptions options)
+  WorkerImpl(WorkerOptions options, OpenedDevice device)
       : resources_(internal::OrBuiltin(std::move(options.kernels)), options.memory_limit,
                    options.threads > 0 ? options.threads : DefaultThreadCount(),
-                   std::move(options.team)) {}
+                   std::move(options.team), std::move(device)) {}
 
   ~WorkerImpl() override {
     host_.reset();  // Ends every Group, which cancels its steps.
@@ -59,6 +59,7 @@ class WorkerImpl final : public Worker {
 
   absl::Status Listen(comm::HostOptions options) {
     options.spin = UsableCores() > 2 * resources_.compute.size();
+    options.device = resources_.device;
     options.on_invited = [this](std::shared_ptr<comm::Group> group) {
       return internal::MakeService(std::move(group), resources_, lease_);
     };
@@ -82,7 +83,7 @@ class WorkerImpl final : public Worker {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Worker>> internal::StartWorker(WorkerOptions options,
-                                                              comm::HostOptions host) {
+                                                              comm::HostOptions host, int turn) {
   if (options.threads < 0 || options.threads > kMaxThreads) {
     return InvalidArgument("a worker cannot have ", options.threads, " threads; the limit is ",
                            kMaxThreads);
@@ -90,7 +91,9 @@ absl::StatusOr<std::unique_ptr<Worker>> internal::StartWorker(WorkerOptions opti
   host.listen = options.listen;
   host.settings = options.settings;
   const std::string root = options.model_root;
-  auto worker = std::make_unique<WorkerImpl>(std::move(options));
+  WEFT_ASSIGN_OR_RETURN(OpenedDevice device,
+                        OpenDevice(options.device, options.memory_limit, turn));
+  auto worker = std::make_unique<WorkerImpl>(std::move(options), std::move(device));
   if (!root.empty()) WEFT_RETURN_IF_ERROR(worker->AllowModelRoot(root));
   WEFT_RETURN_IF_ERROR(worker->Listen(std::move(host)));
   return worker;
