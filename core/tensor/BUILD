@@ -1,4 +1,7 @@
-package(default_visibility = ["//core:__subpackages__"])
+package(default_visibility = [
+    "//core:__subpackages__",
+    "//plugins/cuda:__subpackages__",
+])
 
 cc_library(
     name = "tensor",

@@ -2,10 +2,16 @@ package(default_visibility = ["//core:__subpackages__"])
 
 cc_library(
     name = "install_paths",
-    srcs = ["install_paths.cc"],
-    hdrs = ["install_paths.h"],
+    srcs = [
+        "install_paths.cc",
+        "shared_object.cc",
+    ],
+    hdrs = [
+        "install_paths.h",
+        "shared_object.h",
+    ],
     linkopts = ["-ldl"],
-    deps = ["@conda//:abseil"],
+    deps = ["//core/base:status"],
 )
 
 cc_library(
@@ -17,10 +23,10 @@ cc_library(
         "inproc.h",
         "inproc_inbox.h",
         "loader.cc",
-        "loader.h",
         "registry.cc",
     ],
     hdrs = [
+        "loader.h",
         "plugin_info.h",
         "registry.h",
     ],

@@ -133,6 +133,11 @@ absl::Status TransportRegistry::Add(std::string name, int priority, Factory fact
 
 bool TransportRegistry::Contains(std::string_view name) const { return Find(name) != nullptr; }
 
+bool TransportRegistry::IsGpuOnly(std::string_view name) const {
+  const std::shared_ptr<Entry> entry = Find(name);
+  return entry != nullptr && entry->table().ok() && entry->table()->gpu_only != 0;
+}
+
 std::vector<std::string> TransportRegistry::Names() const {
   std::vector<std::string> names;
   for (const auto& entry : LoadBestFirst()) {

@@ -53,6 +53,9 @@ class TransportRegistry {
   // Loads nothing.
   bool Contains(std::string_view name) const;
 
+  // Loads that plugin, and makes no instance.
+  bool IsGpuOnly(std::string_view name) const;
+
   // Loads every plugin, and returns the names of those that loaded, best first.
   std::vector<std::string> Names() const;
 

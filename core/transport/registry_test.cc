@@ -90,6 +90,7 @@ TEST(Abi, FieldsNeverMove) {
   PIN(WeftDeviceInfo, device, 8);
   PIN(WeftDeviceInfo, numa_node, 12);
   PIN(WeftDeviceInfo, pci_address, 16);
+  PIN(WeftDeviceInfo, pci_address_size, 24);
   PIN(WeftDevices, describe, 8);
   PIN(WeftDevices, when_ready, 16);
   PIN(WeftDevices, copy, 24);
@@ -120,6 +121,7 @@ TEST(Abi, FieldsNeverMove) {
   PIN(WeftPlugin, name, 16);
   PIN(WeftPlugin, self, 24);
   PIN(WeftPlugin, create, 32);
+  PIN(WeftPlugin, gpu_only, 40);
 #undef PIN
 }
 

@@ -264,10 +264,11 @@ class ExportedTransport {
 // The table for one kind of transport. It must outlive the transports that it makes.
 class PluginTable {
  public:
-  PluginTable(std::string name, int priority, Factory factory)
+  PluginTable(std::string name, int priority, Factory factory, bool gpu_only = false)
       : name_(std::move(name)),
         factory_(std::move(factory)),
-        table_{sizeof table_, WEFT_TRANSPORT_ABI_VERSION, priority, name_.c_str(), this, &Create} {}
+        table_{sizeof table_, WEFT_TRANSPORT_ABI_VERSION, priority, name_.c_str(), this, &Create,
+               gpu_only} {}
   PluginTable(const PluginTable&) = delete;
   PluginTable& operator=(const PluginTable&) = delete;
 
@@ -289,12 +290,19 @@ class PluginTable {
 
 // Defines the entry function. Use it once in a plugin, outside any anonymous namespace. The table
 // is never destroyed, so a program may exit while its transports are at work.
-#define WEFT_EXPORT_TRANSPORT(name, priority, factory)                          \
-  extern "C" const WeftPlugin* WeftGetTransportPlugin() {                       \
-    static const auto* const kTable =                                           \
-        new (std::nothrow)::weft::plugin::PluginTable(name, priority, factory); \
-    return kTable == nullptr ? nullptr : kTable->get();                         \
-  }                                                                             \
+#define WEFT_EXPORT_TRANSPORT(name, priority, factory) \
+  WEFT_INTERNAL_EXPORT(name, priority, factory, false)
+
+// The same, for a transport that moves only GPU memory, in teams. A host with no GPU never creates
+// it.
+#define WEFT_EXPORT_GPU_TRANSPORT(name, priority, factory) \
+  WEFT_INTERNAL_EXPORT(name, priority, factory, true)
+
+#define WEFT_INTERNAL_EXPORT(...)                                                                 \
+  extern "C" const WeftPlugin* WeftGetTransportPlugin() {                                         \
+    static const auto* const kTable = new (std::nothrow)::weft::plugin::PluginTable(__VA_ARGS__); \
+    return kTable == nullptr ? nullptr : kTable->get();                                           \
+  }                                                                                               \
   static_assert(true)
 
 #endif  // CORE_TRANSPORT_SDK_EXPORT_H_
