@@ -1,4 +1,7 @@
-package(default_visibility = ["//core:__subpackages__"])
+package(default_visibility = [
+    "//core:__subpackages__",
+    "//plugins/cuda:__subpackages__",
+])
 
 cc_library(
     name = "status",
@@ -114,6 +117,7 @@ cc_test(
         "future_test.cc",
         "system_test.cc",
         "threads_test.cc",
+        "wait_hook_test.cc",
     ],
     deps = [
         ":file",

@@ -12,6 +12,7 @@ constexpr absl::Duration kSlice = absl::Milliseconds(50);
 
 std::atomic<WaitHook*> current_hook = nullptr;
 thread_local int locks_held = 0;
+thread_local std::chrono::steady_clock::time_point next_question;
 
 }  // namespace
 
@@ -37,14 +38,18 @@ absl::StatusOr<bool> WaitInterruptibly(absl::Duration timeout,
   const absl::Duration slice = hook != nullptr ? kSlice : absl::Hours(24);
   const auto start = std::chrono::steady_clock::now();
   absl::Duration left = timeout;
-  while (!wait(std::clamp(left, absl::ZeroDuration(), slice))) {
-    left = timeout - absl::FromChrono(std::chrono::steady_clock::now() - start);
-    if (left <= absl::ZeroDuration()) return false;
-    if (hook != nullptr && hook->IsInterrupted(locks_held > 0)) {
-      return absl::CancelledError("the wait was interrupted");
+  for (auto now = start;;) {
+    // The time runs on between waits, so a long run of short ones can be interrupted too.
+    if (hook != nullptr && now >= next_question) {
+      next_question = now + absl::ToChronoNanoseconds(kSlice);
+      if (hook->IsInterrupted(locks_held > 0))
+        return absl::CancelledError("the wait was interrupted");
     }
+    if (wait(std::clamp(left, absl::ZeroDuration(), slice))) return true;
+    now = std::chrono::steady_clock::now();
+    left = timeout - absl::FromChrono(now - start);
+    if (left <= absl::ZeroDuration()) return false;
   }
-  return true;
 }
 
 }  // namespace internal
