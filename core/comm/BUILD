@@ -5,11 +5,13 @@ cc_library(
         "frames.cc",
         "inbox.cc",
         "outbox.cc",
+        "parting.cc",
     ],
     hdrs = [
         "frames.h",
         "inbox.h",
         "outbox.h",
+        "parting.h",
         "steps.h",
         "wire.h",
     ],
@@ -23,12 +25,15 @@ cc_library(
 cc_library(
     name = "interface",
     hdrs = [
+        "device_team.h",
         "group.h",
         "host.h",
     ],
+    visibility = [":__subpackages__"],
     deps = [
         "//core/base:future",
         "//core/tensor",
+        "//core/transport/sdk",
     ],
 )
 
@@ -36,6 +41,7 @@ cc_library(
     name = "internal",
     srcs = [
         "channel.cc",
+        "channel_parting.cc",
         "connection.cc",
         "control.cc",
         "handshake.cc",
@@ -73,7 +79,10 @@ cc_library(
         "group.h",
         "host.h",
     ],
-    visibility = ["//core/session:__subpackages__"],
+    visibility = [
+        ":__subpackages__",
+        "//core/session:__subpackages__",
+    ],
     deps = [":internal"],
 )
 
@@ -82,6 +91,7 @@ cc_library(
     testonly = True,
     srcs = ["test_cluster.cc"],
     hdrs = ["test_cluster.h"],
+    visibility = ["//visibility:public"],
     deps = [
         ":comm",
         "//core/base:testing",
@@ -92,7 +102,10 @@ cc_library(
 cc_library(
     name = "group_cases",
     testonly = True,
-    srcs = ["group_test.cc"],
+    srcs = [
+        "group_test.cc",
+        "leave_test.cc",
+    ],
     deps = [
         ":test_cluster",
         "//core/base:topology",

@@ -24,7 +24,7 @@ absl::Status FailTransfer(Connection& connection, std::string_view what,
                                                  " over ", connection.route().data->name())));
 }
 
-absl::StatusOr<Tensor> Destination(const OfferHeader& header, RecvOptions options) {
+absl::StatusOr<Tensor> MakeDestination(const OfferHeader& header, RecvOptions& options) {
   Tensor& destination = options.destination;
   if (!destination) {
     return Tensor::Allocate(header.dtype, header.shape,
@@ -46,6 +46,7 @@ Channel::Channel(int rank, const GroupOptions& options)
     : rank_(rank),
       window_(options.window),
       inline_bytes_(options.inline_bytes),
+      may_leave_(options.may_leave),
       outbox_(window_),
       inbox_(window_, frames_) {}
 
@@ -79,12 +80,18 @@ void Channel::Clear() {
   // Destroyed after the lock is released.
   Outbox outbox(window_);
   std::vector<Tensor> unsent;
-  std::lock_guard lock(mutex_);
+  Lock lock(mutex_);
   std::swap(outbox, outbox_);
   unsent.swap(unsent_);
   frames_ = {};
   ended_steps_ = {};
   std::string().swap(partial_post_);
+  const absl::Status cause = closed_;
+  lock.unlock();
+  for (Outbox::Pinned& pin : outbox.UnpinAll()) {
+    pin.tensor = {};
+    if (pin.on_return) pin.on_return(cause);
+  }
 }
 
 absl::Status Channel::Refusal(uint64_t step) const {
@@ -92,6 +99,7 @@ absl::Status Channel::Refusal(uint64_t step) const {
 }
 
 void Channel::Flush(Lock lock) {
+  if (closed_.ok()) parting_.Advance(unoffered_ == 0, filling_ == 0, frames_);
   if (flushing_ || !open_ || frames_.empty()) return lock.unlock();
   flushing_ = true;
   const ConnectionRef connection = connection_;
@@ -123,10 +131,14 @@ void Channel::RetireStepsBelow(uint64_t step) {
 }
 
 void Channel::DropSteps(Lock lock, StepRange steps, const absl::Status& cause) {
+  Fail(std::move(lock), outbox_.Drop(steps), inbox_.Drop(steps), cause);
+}
+
+void Channel::Fail(Lock lock, std::vector<Outgoing> sends, std::vector<Incoming> receives,
+                   const absl::Status& cause) {
   // The Group's OnEnd waits for the connection, and so for these callbacks.
   const ConnectionRef connection = connection_;
-  std::vector<Outgoing> sends = outbox_.Drop(steps);
-  std::vector<Incoming> receives = inbox_.Drop(steps);
+  for (const Outgoing& send : sends) Settle(send.key);
   if (!closed_.ok()) {
     // A Group often ends on the thread that polls or sends heartbeats, and deleters may be slow.
     for (Outgoing& send : sends) unsent_.push_back(std::exchange(send.tensor, {}));
@@ -145,7 +157,7 @@ void Channel::Post(std::string_view message) {
   FrameQueue parts;
   if (large) parts.AddPost(message);  // Too much to copy under the lock.
   Lock lock(mutex_);
-  if (!closed_.ok()) return;
+  if (!closed_.ok() || !departure_.ok()) return;
   if (large) {
     frames_.Append(std::move(parts));
   } else {
@@ -157,6 +169,7 @@ void Channel::Post(std::string_view message) {
 void Channel::Send(Outgoing send) {
   Lock lock(mutex_);
   absl::Status refusal = Refusal(send.key.step);
+  refusal.Update(departure_);
   if (refusal.ok() && outbox_.is_waiting(send.key)) {
     refusal = InvalidArgument(FormatKey(send.key), " is being sent already");
   }
@@ -164,11 +177,35 @@ void Channel::Send(Outgoing send) {
     lock.unlock();
     return send.done(refusal);
   }
+  ++unoffered_;
+  if (send.lent) unoffered_loans_[send.key] = false;
   std::optional<Outgoing> ready = outbox_.Push(std::move(send));
   if (!ready) return;
   const ConnectionRef connection = connection_;
   lock.unlock();
   Launch(connection, *std::move(ready));
+}
+
+bool Channel::Settle(const Key& key) {
+  --unoffered_;
+  const auto loan = unoffered_loans_.extract(key);
+  return loan && loan.mapped();
+}
+
+void Channel::Withdraw(const Key& key) {
+  Lock lock(mutex_);
+  if (!closed_.ok()) return;
+  if (std::optional<Outgoing> waiting = outbox_.Withdraw(key)) {
+    std::vector<Outgoing> sends;
+    sends.push_back(*std::move(waiting));
+    return Fail(std::move(lock), std::move(sends), {}, Withdrawn());
+  }
+  if (const auto loan = unoffered_loans_.find(key); loan != unoffered_loans_.end()) {
+    loan->second = true;
+  } else if (outbox_.is_lent(key)) {
+    frames_.Add(WithdrawFrame{key});
+  }
+  Flush(std::move(lock));
 }
 
 void Channel::Launch(const ConnectionRef& connection, Outgoing send) {
@@ -179,6 +216,7 @@ void Channel::Launch(const ConnectionRef& connection, Outgoing send) {
 
   Lock lock(mutex_);
   const absl::Status status = closed_;
+  Settle(send.key);
   if (status.ok()) {
     frames_.Add(OfferFrame{std::move(header), {tensor.data<char>(), size}});
     ++stats_.tensors_sent;
@@ -197,6 +235,7 @@ void Channel::Export(const ConnectionRef& connection, OfferHeader header, Outgoi
   {
     std::lock_guard lock(mutex_);
     outbox_.Pin(id, std::move(send.tensor));
+    if (send.lent) outbox_.MarkLent(id, send.key, std::exchange(send.done, [](auto) {}));
   }
   // The connection keeps the Group, and so this Channel, alive.
   transport.api().TransportOptionsFromTensor(
@@ -209,11 +248,14 @@ void Channel::Export(const ConnectionRef& connection, OfferHeader header, Outgoi
         if (!status.ok()) return done(FailTransfer(*connection, "offer a tensor to", status));
         Lock lock(mutex_);
         const absl::Status result = closed_;
+        const Key key = header.key;
+        const bool withdrawn = Settle(key);
         if (result.ok()) {
           outbox_.MarkOffered(header.id);
           ++stats_.tensors_sent;
           stats_.bytes_sent += header.size;
           frames_.Add(OfferFrame{std::move(header), options});
+          if (withdrawn) frames_.Add(WithdrawFrame{key});
         }
         Flush(std::move(lock));
         done(result);
@@ -221,26 +263,33 @@ void Channel::Export(const ConnectionRef& connection, OfferHeader header, Outgoi
 }
 
 absl::Status Channel::OnRelease(const ConnectionRef& connection, ReleaseFrame frame) {
+  absl::Status outcome;
   {
     std::lock_guard lock(mutex_);
     if (!closed_.ok()) return absl::OkStatus();
     WEFT_RETURN_IF_ERROR(outbox_.OnRelease(frame));
+    if (frame.declined) outcome = departure_.ok() ? Withdrawn() : departure_;
   }
   connection->route().data->api().Release(
-      connection->id(), frame.id, [this, connection, id = frame.id](const plugin::Status& status) {
+      connection->id(), frame.id,
+      [this, connection, id = frame.id, outcome](const plugin::Status& status) {
         if (!status.ok()) {
           return FailTransfer(*connection, "take a tensor back from", status).IgnoreError();
         }
         Lock lock(mutex_);
-        Tensor tensor = outbox_.Unpin(id);
+        Outbox::Pinned pin = outbox_.Unpin(id);
         lock.unlock();
-        connection->runtime().Discard(std::move(tensor));
+        connection->runtime().Discard(std::move(pin.tensor));
+        if (pin.on_return) pin.on_return(outcome);
       });
   return absl::OkStatus();
 }
 
 void Channel::Recv(Incoming receive) {
   Lock lock(mutex_);
+  if (leaving_ || parting_.heard() >= PartingStage::kSentAll || leftovers_.contains(receive.key)) {
+    return RecvAfterDeparture(std::move(lock), std::move(receive));
+  }
   absl::Status refusal = Refusal(receive.key.step);
   if (refusal.ok() && inbox_.is_waiting(receive.key)) {
     refusal = InvalidArgument(FormatKey(receive.key), " is awaited already");
@@ -251,10 +300,27 @@ void Channel::Recv(Incoming receive) {
   }
   std::optional<Match> match = inbox_.Push(std::move(receive));
   if (!match) return Flush(std::move(lock));
+  ++filling_;
   const ConnectionRef connection = connection_;
   lock.unlock();
   Fill(connection, *std::move(match));
   Flush(Lock(mutex_));
+}
+
+bool Channel::CancelRecv(const Key& key, const absl::Status& cause) {
+  Lock lock(mutex_);
+  std::optional<Incoming> receive = inbox_.Cancel(key);
+  lock.unlock();
+  if (receive) receive->done(cause);
+  return receive.has_value();
+}
+
+absl::StatusOr<Tensor> Channel::Destination(const OfferHeader& header, RecvOptions options,
+                                            std::string_view sender) {
+  absl::StatusOr<Tensor> tensor = MakeDestination(header, options);
+  if (tensor.ok()) return tensor;
+  const std::string name = options.name.empty() ? FormatKey(header.key) : options.name;
+  return Annotate(tensor.status(), absl::StrCat("cannot receive ", name, " from ", sender));
 }
 
 void Channel::Fill(const ConnectionRef& connection, Match match) {
@@ -266,13 +332,11 @@ void Channel::Fill(const ConnectionRef& connection, Match match) {
                      std::move(receive.done));
     }
   }
-  absl::StatusOr<Tensor> tensor = Destination(header, std::move(receive.options));
-  if (!tensor.ok()) {
-    tensor = Annotate(tensor.status(), absl::StrCat("cannot receive ", FormatKey(header.key),
-                                                    " from ", connection->terms().them));
-  } else if (header.id == 0) {
+  absl::StatusOr<Tensor> tensor =
+      Destination(header, std::move(receive.options), connection->terms().them);
+  if (tensor.ok() && header.id == 0) {
     std::ranges::copy(offer.payload, tensor->mutable_data<char>());
-  } else {
+  } else if (tensor.ok()) {
     LoadedTransport& transport = *connection->route().data;
     const plugin::TensorView destination = transport.ViewOf(*tensor);
     return transport.api().TensorFromTransportOptions(
@@ -313,6 +377,7 @@ void Channel::Deliver(const ConnectionRef& connection, const OfferHeader& header
                       absl::StatusOr<Tensor> result, bool adopted, RecvCallback done) {
   Lock lock(mutex_);
   const absl::Status refusal = Refusal(header.key.step);
+  --filling_;
   if (closed_.ok()) {
     if (!adopted) inbox_.Release(header.id);
     inbox_.Consume(header);
@@ -346,14 +411,23 @@ absl::Status Channel::OnFrame(const ConnectionRef& connection, const Frame& fram
                               GroupHandler* handler) {
   if (const auto* release = std::get_if<ReleaseFrame>(&frame))
     return OnRelease(connection, *release);
+  if (const auto* parting = std::get_if<PartingFrame>(&frame))
+    return OnParting(connection, *parting);
   std::optional<Match> match;
   std::vector<Outgoing> ready;
   {
-    std::lock_guard lock(mutex_);
+    Lock lock(mutex_);
     if (!closed_.ok()) return absl::OkStatus();
     if (const auto* offer = std::get_if<OfferFrame>(&frame)) {
-      const bool step_is_over = !ended_steps_.Check(offer->header.key.step).ok();
+      const bool step_is_over = leaving_ || !ended_steps_.Check(offer->header.key.step).ok();
       WEFT_ASSIGN_OR_RETURN(match, inbox_.OnOffer(*offer, step_is_over));
+      if (match) {
+        ++filling_;
+      } else if (!departure_.ok()) {
+        KeepUnclaimed(std::move(lock), connection);
+      }
+    } else if (const auto* withdraw = std::get_if<WithdrawFrame>(&frame)) {
+      inbox_.OnWithdraw(*withdraw);
     } else if (const auto* credit = std::get_if<CreditFrame>(&frame)) {
       WEFT_RETURN_IF_ERROR(outbox_.OnCredit(*credit, ready));
     } else if (const auto* want = std::get_if<WantFrame>(&frame)) {

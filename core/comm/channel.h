@@ -8,10 +8,12 @@
 #include <string_view>
 #include <vector>
 
+#include "core/base/future.h"
 #include "core/comm/connection.h"
 #include "core/comm/frames.h"
 #include "core/comm/inbox.h"
 #include "core/comm/outbox.h"
+#include "core/comm/parting.h"
 
 namespace weft::comm {
 
@@ -36,11 +38,19 @@ class Channel : public std::enable_shared_from_this<Channel> {
   // See Group.
   void Post(std::string_view message);
   void Send(Outgoing send);
+  void Withdraw(const Key& key);
   void Recv(Incoming receive);
+  bool CancelRecv(const Key& key, const absl::Status& cause);
+  // `cause` is for this member's own operations.
+  void Leave(const absl::Status& cause);
   void AbortStep(uint64_t step, const absl::Status& cause);
   void RetireStepsBelow(uint64_t step);
   std::shared_ptr<Allocator> ExportAllocator(std::shared_ptr<Allocator> fallback);
   std::optional<PeerStats> stats();
+
+  const Parting& parting() const { return parting_; }
+  // OK unless either member is leaving, or has left.
+  absl::Status departure();
 
   // One call at a time. An error is the peer's fault.
   absl::Status OnFrames(const std::shared_ptr<Connection>& connection, std::string_view frames,
@@ -55,13 +65,26 @@ class Channel : public std::enable_shared_from_this<Channel> {
   // These release the lock that they are given.
   void Flush(Lock lock);
   void DropSteps(Lock lock, StepRange steps, const absl::Status& cause);
+  void Fail(Lock lock, std::vector<Outgoing> sends, std::vector<Incoming> receives,
+            const absl::Status& cause);
 
+  // Notes that a send is no longer unoffered. Returns whether it was withdrawn. Needs the lock.
+  bool Settle(const Key& key);
   void Launch(const ConnectionRef& connection, Outgoing send);
   void Export(const ConnectionRef& connection, OfferHeader header, Outgoing send);
   absl::Status OnRelease(const ConnectionRef& connection, ReleaseFrame frame);
 
   absl::Status OnFrame(const ConnectionRef& connection, const Frame& frame, GroupHandler* handler);
   absl::Status OnPost(PostFrame frame, GroupHandler* handler);
+
+  // In channel_parting.cc. The last two release the lock that they are given.
+  absl::Status OnParting(const ConnectionRef& connection, PartingFrame frame);
+  void KeepUnclaimed(Lock lock, const ConnectionRef& connection);
+  void RecvAfterDeparture(Lock lock, Incoming receive);
+
+  // Where the tensor goes. An error names it, and `sender`.
+  static absl::StatusOr<Tensor> Destination(const OfferHeader& header, RecvOptions options,
+                                            std::string_view sender);
 
   // These leave their replies for the caller to flush, with whatever `done` sends.
   void Fill(const ConnectionRef& connection, Match match);
@@ -73,6 +96,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
   const int rank_;
   const int window_;
   const size_t inline_bytes_;
+  const bool may_leave_;
 
   std::mutex mutex_;
   absl::Status closed_;
@@ -85,6 +109,16 @@ class Channel : public std::enable_shared_from_this<Channel> {
   Inbox inbox_;
   std::vector<Tensor> unsent_;  // Of the sends that Close failed, until Clear.
   PeerStats stats_;
+
+  int unoffered_ = 0;  // Sends that were accepted, and whose offers are not yet queued.
+  absl::flat_hash_map<Key, bool> unoffered_loans_;  // Whether each is to be withdrawn then.
+  int filling_ = 0;                                 // Matches that have yet to reach Deliver.
+
+  Parting parting_;
+  bool leaving_ = false;  // This member, that is.
+  absl::Status departure_;
+  std::string departed_;              // The peer's name, once it is leaving.
+  KeyMap<Future<Tensor>> leftovers_;  // What it had sent, and no receive has asked for.
 
   std::vector<std::string> sending_;  // Only for the thread that flushes.
   std::string partial_post_;          // Only for OnFrames.

@@ -40,6 +40,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
                                   std::vector<uint64_t> incarnations) = 0;
     // Returns the first cause of the Group's end, which may be an earlier one.
     virtual absl::Status OnBroken(const Connection& connection, const absl::Status& cause) = 0;
+    // A connection that was routed is being destroyed.
+    virtual void OnGone(int rank) = 0;
 
    protected:
     ~Owner() = default;
@@ -65,6 +67,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   Connection(std::shared_ptr<Runtime> runtime, plugin::PeerId id)
       : runtime_(std::move(runtime)), id_(id) {}
+  ~Connection() {
+    if (routed_) owner_->OnGone(terms_.rank);
+  }
 
   plugin::PeerId id() const { return id_; }
   Runtime& runtime() const { return *runtime_; }

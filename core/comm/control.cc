@@ -100,6 +100,11 @@ std::string Encode(const Hello& hello) {
   if (hello.invitation) Put(writer, *hello.invitation);
   writer.PutBytes(hello.secret);
   Put(writer, hello.transports);
+  // Last, and optional, since the first release neither writes nor reads these.
+  if (hello.invitation) {
+    Put(writer, hello.invitation->names);
+    writer.Put<bool>(hello.invitation->may_leave);
+  }
   return message;
 }
 
@@ -119,6 +124,10 @@ absl::StatusOr<Hello> DecodeHello(std::string_view body) {
   if (reader.GetFlag()) hello.invitation = GetOptions(reader);
   hello.secret = reader.GetBytes();
   hello.transports = GetOffers(reader);
+  if (hello.invitation && !reader.empty()) {
+    hello.invitation->names = GetStrings(reader, kMaxWorkers + 1);
+    hello.invitation->may_leave = reader.GetFlag();
+  }
   std::set<std::string_view> names;
   for (const TransportOffer& offer : hello.transports) names.insert(offer.name);
   if (!reader.ok() || hello.secret.empty() || names.size() != hello.transports.size()) {
@@ -159,8 +168,12 @@ absl::StatusOr<std::vector<uint64_t>> DecodeFormed(std::string_view body) {
 
 absl::StatusOr<GroupOptions> CheckOptions(GroupOptions options) {
   const std::vector<std::string>& addresses = options.addresses;
-  if (addresses.empty() || addresses.size() > kMaxWorkers) {
+  if ((addresses.empty() && !options.may_leave) || addresses.size() > kMaxWorkers) {
     return InvalidArgument("a group has 1 to ", kMaxWorkers, " workers, not ", addresses.size());
+  }
+  if (!options.names.empty() && options.names.size() != addresses.size() + 1) {
+    return InvalidArgument(options.names.size(), " names do not fit a group of ",
+                           addresses.size() + 1);
   }
   std::map<std::string_view, size_t> ranks;
   for (size_t rank = 0; rank < addresses.size(); ++rank) {

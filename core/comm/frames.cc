@@ -9,7 +9,7 @@
 namespace weft::comm {
 namespace {
 
-enum Type : uint8_t { kOffer = 1, kCredit, kRelease, kWant, kPost };
+enum Type : uint8_t { kOffer = 1, kCredit, kRelease, kWant, kPost, kDecline, kWithdraw, kParting };
 
 // No frame is longer than this, apart from its shape and its payload.
 constexpr size_t kMaxFixedSize = 40;
@@ -56,6 +56,12 @@ absl::StatusOr<Frame> ReadFrame(Reader& reader) {
       return checked(WantFrame{ReadKey(reader), reader.GetFlag()});
     case kPost:
       return checked(PostFrame{reader.GetFlag(), reader.GetBytes()});
+    case kDecline:
+      return checked(ReleaseFrame{reader.Get<uint64_t>(), /*declined=*/true});
+    case kWithdraw:
+      return checked(WithdrawFrame{ReadKey(reader)});
+    case kParting:
+      return checked(PartingFrame{reader.Get<PartingStage>()});
     default:
       return InvalidArgument("a frame has the unknown type ", type);
   }
@@ -80,11 +86,19 @@ void FrameQueue::Add(const OfferFrame& frame) {
 
 void FrameQueue::Add(const CreditFrame& frame) { Begin(kCredit).Put<uint32_t>(frame.count); }
 
-void FrameQueue::Add(const ReleaseFrame& frame) { Begin(kRelease).Put<uint64_t>(frame.id); }
+void FrameQueue::Add(const ReleaseFrame& frame) {
+  Begin(frame.declined ? kDecline : kRelease).Put<uint64_t>(frame.id);
+}
 
 void FrameQueue::Add(const WantFrame& frame) {
   Begin(kWant).Put<uint64_t>(frame.key.step).Put<uint64_t>(frame.key.id).Put<bool>(frame.wanted);
 }
+
+void FrameQueue::Add(const WithdrawFrame& frame) {
+  Begin(kWithdraw).Put<uint64_t>(frame.key.step).Put<uint64_t>(frame.key.id);
+}
+
+void FrameQueue::Add(const PartingFrame& frame) { Begin(kParting).Put<PartingStage>(frame.stage); }
 
 void FrameQueue::AddPost(std::string_view message) {
   do {

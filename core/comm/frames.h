@@ -44,6 +44,12 @@ struct CreditFrame {
 // The receiver has finished with a pinned tensor.
 struct ReleaseFrame {
   plugin::TransferId id = 0;
+  bool declined = false;  // It was withdrawn, or the receiver is leaving.
+};
+
+// The sender asks for its offer back. A declined release answers it, unless that is too late.
+struct WithdrawFrame {
+  Key key;
 };
 
 // The receiver awaits this key, whatever the window; or it no longer does.
@@ -58,7 +64,21 @@ struct PostFrame {
   std::string_view bytes;
 };
 
-using Frame = std::variant<OfferFrame, CreditFrame, ReleaseFrame, WantFrame, PostFrame>;
+// How far one end of a pair has got, when either leaves the Group. See Parting.
+enum class PartingStage : uint8_t {
+  kNone,
+  kBegun,     // It starts no more sends.
+  kSentAll,   // No offer follows.
+  kReadAll,   // No transfer is under way, and no release follows.
+  kFinished,  // It has heard kReadAll, and so needs the connection no more.
+};
+
+struct PartingFrame {
+  PartingStage stage = PartingStage::kNone;
+};
+
+using Frame = std::variant<OfferFrame, CreditFrame, ReleaseFrame, WantFrame, PostFrame,
+                           WithdrawFrame, PartingFrame>;
 
 // Reads one frame, whose views point into the reader's bytes. Refuses one that is malformed.
 absl::StatusOr<Frame> ReadFrame(Reader& reader);
@@ -70,6 +90,8 @@ class FrameQueue {
   void Add(const CreditFrame& frame);
   void Add(const ReleaseFrame& frame);
   void Add(const WantFrame& frame);
+  void Add(const WithdrawFrame& frame);
+  void Add(const PartingFrame& frame);
   // Adds as many PostFrames as `message` needs.
   void AddPost(std::string_view message);
   // Adds another queue's frames without copying them.

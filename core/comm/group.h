@@ -13,6 +13,9 @@
 
 namespace weft::comm {
 
+class DeviceTeam;
+struct GroupOptions;
+
 using DoneCallback = absl::AnyInvocable<void(absl::Status)>;
 using RecvCallback = absl::AnyInvocable<void(absl::StatusOr<Tensor>)>;
 
@@ -35,12 +38,21 @@ struct RecvOptions {
   Tensor destination;
   // Whether a read-only view of the sender's memory will do. It pins that memory while it lives.
   bool adopt = false;
+  // Whether it is put on the Group's device, and not in `allocator`. A tensor may be sent from
+  // either kind of memory, and received into either.
+  bool to_device = false;
+  // What errors call the tensor. Empty: they show its Key.
+  std::string name;
 };
+
+// What a loan ends with if it was withdrawn before its receive had started.
+inline absl::Status Withdrawn() { return absl::CancelledError("the offer was withdrawn"); }
 
 // This member's traffic with one other.
 struct PeerStats {
   int rank = 0;
   std::string transport;              // Moves the tensors.
+  std::string device_transport;       // Moves those between GPUs. Empty: they are staged.
   std::vector<std::string> rejected;  // "NAME: reason" for each better transport that was not used.
   uint64_t tensors_sent = 0;
   uint64_t bytes_sent = 0;
@@ -73,6 +85,8 @@ class Group {
 
   virtual int rank() const = 0;
   virtual int size() const = 0;
+  // As the member that formed it gave them.
+  virtual const GroupOptions& options() const = 0;
   // For errors: "worker 1 (192.0.2.7:7070)" or "the client".
   virtual std::string Describe(int rank) const = 0;
 
@@ -88,14 +102,37 @@ class Group {
   // has left, which waits for a credit; the tensor stays pinned until the receiver releases it.
   virtual void Send(int to, Key key, Tensor tensor, DoneCallback done) = 0;
 
+  // As Send, but `done` fires only once nothing can read `tensor` any more, so that it may change.
+  virtual void Lend(int to, Key key, Tensor tensor, DoneCallback done) = 0;
+  // Ends a loan with Withdrawn(), unless its receive has started. The key is then unused again.
+  virtual void Withdraw(int to, Key key) = 0;
+
   // Takes the tensor that `from` sends under `key`. Either side may come first, and receives may be
   // posted in any order, whatever the window.
   virtual void Recv(int from, Key key, RecvOptions options, RecvCallback done) = 0;
+
+  // Fails a receive with `cause`, unless its tensor has come or was asked for past a full window.
+  // Returns whether it did; the key may then be awaited again.
+  virtual bool CancelRecv(int from, Key key, absl::Status cause) = 0;
 
   // Memory from which a Send to `rank` needs no copy. Null if the pair is not connected, or its
   // transport has no such memory. When that memory runs out, it allocates from `fallback`.
   virtual std::shared_ptr<Allocator> ExportAllocator(int rank,
                                                      std::shared_ptr<Allocator> fallback) = 0;
+
+  // Runs `work` on a thread that may take its time: for a large copy, but not for a wait on a peer.
+  // Once the Host has gone, it runs inside the call.
+  virtual void Defer(absl::AnyInvocable<void()> work) = 0;
+
+  // This member's GPU, or null.
+  virtual const std::shared_ptr<Device>& device() const = 0;
+
+  // Tries to join the GPUs of `ranks`, this member among them, through a transport such as NCCL.
+  // Each of them calls it, with the same list; a Group has one team, so later calls only wait for
+  // the first. Without a team, GPU tensors go another way, so `done` fails only if the Group ends.
+  virtual void FormDeviceTeam(std::vector<int> ranks, DoneCallback done) = 0;
+  // Null unless a team was formed. Once FormDeviceTeam has ended, its members all answer alike.
+  virtual std::shared_ptr<DeviceTeam> device_team() const = 0;
 
   // On this member alone: fails the step's waiting and future Sends and Recvs with `cause`, and
   // releases its offers unread, whenever they come. Transfers that have started drain first.
@@ -107,6 +144,13 @@ class Group {
 
   // Ends the Group for all members.
   virtual void Close(absl::Status cause) = 0;
+
+  // Ends the Group for this member alone, if it was formed with `may_leave`, and otherwise for all.
+  //
+  // Its waiting receives fail. The others first copy all that it has sent into their own memory, so
+  // they may receive that at any later time; OnEnd follows. Whatever else they try with this member
+  // fails, and they go on among themselves.
+  virtual void Leave() = 0;
 
   // OK until the Group ends.
   virtual absl::Status status() const = 0;

@@ -5,12 +5,10 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <functional>
 #include <random>
 #include <thread>
 
-#include "absl/strings/str_split.h"
 #include "core/base/topology.h"
 #include "core/base/units.h"
 #include "core/comm/test_cluster.h"
@@ -328,12 +326,7 @@ TEST_P(GroupTest, RandomTrafficWithAbortsEndsWithNothingPinned) {
   }
 }
 
-std::vector<std::string> Transports() {
-  const char* names = std::getenv("COMM_TEST_TRANSPORTS");
-  return absl::StrSplit(names != nullptr ? names : "inproc", ',');
-}
-
-INSTANTIATE_TEST_SUITE_P(, GroupTest, ::testing::ValuesIn(Transports()),
+INSTANTIATE_TEST_SUITE_P(, GroupTest, ::testing::ValuesIn(TransportsUnderTest()),
                          [](const auto& info) { return info.param; });
 
 }  // namespace

@@ -33,6 +33,8 @@ struct HostOptions {
   std::string listen;
   // Transports' settings, as "shm.ring_bytes". The variable WEFT_SHM_RING_BYTES is the fallback.
   std::map<std::string, std::string> settings;
+  // This Host's GPU, if it has one.
+  std::shared_ptr<Device> device;
   // Whether threads may spin briefly before they sleep, which is right only with a core to spare.
   bool spin = false;
   // Called when another Host forms a Group with this one. Unset: such Groups are refused.
@@ -54,6 +56,11 @@ struct GroupOptions {
   absl::Duration connect_timeout = absl::Seconds(10);
   // A member that sends no heartbeat for this long is lost.
   absl::Duration peer_timeout = absl::Seconds(5);
+  // What errors call each member, the last one included. Empty: as above.
+  std::vector<std::string> names;
+  // Allows Group::Leave, and a Group of one. As no member can be counted on to stay and pass on
+  // news, every pair connects at once.
+  bool may_leave = false;
 };
 
 // One participant's place in the network: its listener, transport instances, connections and

@@ -55,12 +55,25 @@ void Inbox::Consume(const OfferHeader& offer) {
   KeepPeerMoving();
 }
 
-void Inbox::Release(plugin::TransferId id) {
-  if (pinned_.erase(id) > 0) replies_.Add(ReleaseFrame{id});
+void Inbox::Release(plugin::TransferId id, bool declined) {
+  if (pinned_.erase(id) > 0) replies_.Add(ReleaseFrame{id, declined});
+}
+
+void Inbox::OnWithdraw(WithdrawFrame frame) {
+  const auto node = unclaimed_.extract(frame.key);
+  if (!node) return;
+  Release(node.mapped().header.id, /*declined=*/true);
+  Consume(node.mapped().header);
+}
+
+std::optional<Incoming> Inbox::Cancel(const Key& key) {
+  auto node = waiting_.extract(key);
+  if (!node) return std::nullopt;
+  return std::move(node.mapped());
 }
 
 void Inbox::Discard(const OfferHeader& offer) {
-  Release(offer.id);
+  Release(offer.id, declining_);
   Consume(offer);
 }
 

@@ -48,7 +48,17 @@ class Inbox {
   // Gives back the credit of a matched offer. The peer may not hear of it until ReturnCredits.
   void Consume(const OfferHeader& offer);
   // Gives back its pin, if it has one.
-  void Release(plugin::TransferId id);
+  void Release(plugin::TransferId id, bool declined = false);
+
+  // Declines the offer, if it is still unclaimed.
+  void OnWithdraw(WithdrawFrame frame);
+  // Declines the offers that are dropped from now on, so that their sender knows they went unread.
+  void DeclineDropped() { declining_ = true; }
+
+  // Returns the receive, if it is still waiting and the peer has not been told so.
+  std::optional<Incoming> Cancel(const Key& key);
+  // Claims every offer that is unclaimed. Follow each with Consume.
+  std::vector<Offer> TakeUnclaimed() { return TakeSteps(unclaimed_, {}); }
 
   // Releases the offers of these steps unread, and returns their waiting receives.
   std::vector<Incoming> Drop(StepRange steps);
@@ -65,6 +75,7 @@ class Inbox {
 
   int held_ = 0;  // Credits that the peer has spent, and that we have not written back.
   int owed_ = 0;  // Those of them whose offers are consumed.
+  bool declining_ = false;
   KeyMap<Offer> unclaimed_;
   KeyMap<Incoming> waiting_;
   KeyMap<Incoming> named_;  // Waiting too, and the peer has been told so.

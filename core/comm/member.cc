@@ -9,10 +9,12 @@ namespace weft::comm {
 
 Member::Member(Runtime& runtime, std::string id, int rank, GroupOptions options, EndCallback on_end)
     : runtime_(runtime),
+      lease_(runtime.lease()),
       id_(std::move(id)),
       rank_(rank),
       client_(static_cast<int>(options.addresses.size())),
       options_(std::move(options)),
+      device_(runtime.options().device),
       on_end_(std::move(on_end)),
       peers_(client_ + 1) {
   for (int peer = 0; peer <= client_; ++peer) {
@@ -42,6 +44,7 @@ void Member::MakeHandler(const HandlerFactory& factory) {
 Future<std::shared_ptr<Group>> Member::InviteWorkers() {
   std::unique_lock lock(mutex_);
   if (ended_) return Future<std::shared_ptr<Group>>(cause_);
+  if (client_ == 0) return Future<std::shared_ptr<Group>>(shared_from_this());
   Future<std::shared_ptr<Group>> future = formed_.emplace().future();
   lock.unlock();
   for (int rank = 0; rank < client_; ++rank) DialIfNeeded(rank);
@@ -49,8 +52,9 @@ Future<std::shared_ptr<Group>> Member::InviteWorkers() {
 }
 
 std::string Member::Describe(int rank) const {
-  if (rank == client_) return "the client";
   if (rank < 0 || rank > client_) return absl::StrCat("rank ", rank);
+  if (!options_.names.empty()) return options_.names[rank];
+  if (rank == client_) return "the client";
   return absl::StrCat("worker ", rank, " (", options_.addresses[rank], ")");
 }
 
@@ -80,9 +84,10 @@ void Member::Need(int rank) {
 void Member::DialIfNeeded(int rank) {
   Peer& peer = peers_[rank];
   std::unique_lock lock(mutex_);
+  const bool wanted = options_.may_leave ? rank < rank_ : peer.needed.load();
   const bool due =
-      rank_ == client_ ? formed_.has_value() : peer.needed && rank < std::ssize(incarnations_);
-  if (ended_ || !due || peer.connection != nullptr) return;
+      rank_ == client_ ? formed_.has_value() : wanted && rank < std::ssize(incarnations_);
+  if (ended_ || !due || peer.parted || peer.connection != nullptr) return;
   Hello hello{
       .group = id_, .from = static_cast<uint32_t>(rank_), .to = static_cast<uint32_t>(rank)};
   if (rank_ == client_) {
@@ -108,6 +113,7 @@ absl::StatusOr<Connection::Admission> Member::Admit(const std::shared_ptr<Connec
     admission.ended = cause_;
     return admission;
   }
+  if (peer.parted) return InvalidArgument("it has parted from rank ", from);
   if (peer.connection != nullptr && (from > rank_ || peer.routed)) return admission;
   const std::shared_ptr<Connection> loser = std::exchange(peer.connection, connection);
   admission.owner = presence_;
@@ -168,7 +174,11 @@ absl::Status Member::OnFormed(const Connection& connection, std::vector<uint64_t
 
 absl::Status Member::OnFrames(const std::shared_ptr<Connection>& connection,
                               std::string_view frames) {
-  return peers_[connection->terms().rank].channel->OnFrames(connection, frames, handler_.get());
+  const int rank = connection->terms().rank;
+  Channel& channel = *peers_[rank].channel;
+  WEFT_RETURN_IF_ERROR(channel.OnFrames(connection, frames, handler_.get()));
+  if (channel.parting().heard() == PartingStage::kFinished) Part(rank);
+  return absl::OkStatus();
 }
 
 absl::Status Member::OnBroken(const Connection& connection, const absl::Status& cause) {
@@ -176,7 +186,53 @@ absl::Status Member::OnBroken(const Connection& connection, const absl::Status& 
     std::lock_guard lock(mutex_);
     if (!ended_ && !IsCurrent(connection)) return cause;
   }
-  return End(cause);
+  const int rank = connection.terms().rank;
+  if (peers_[rank].channel->parting().said() != PartingStage::kFinished) return End(cause);
+  Part(rank);
+  return cause;
+}
+
+void Member::Leave() {
+  if (!options_.may_leave) return Close(absl::OkStatus());
+  const std::shared_ptr<Member> self = shared_from_this();
+  const absl::Status cause = absl::CancelledError(Describe(rank_) + " closed the group");
+  {
+    std::lock_guard lock(mutex_);
+    if (ended_ || !leaving_.ok()) return;
+    leaving_ = cause;
+  }
+  for (Peer& peer : peers_) peer.channel->Leave(cause);
+  EndIfAlone();
+}
+
+void Member::Part(int rank) {
+  Peer& peer = peers_[rank];
+  std::unique_lock lock(mutex_);
+  if (ended_ || std::exchange(peer.parted, true)) return;
+  const std::shared_ptr<Connection> connection = std::move(peer.connection);
+  ++parted_;
+  lock.unlock();
+  const absl::Status cause = peer.channel->departure();
+  connection->Close(cause);
+  peer.channel->Close(cause);
+  EndIfAlone();
+}
+
+void Member::EndIfAlone() {
+  std::unique_lock lock(mutex_);
+  if (leaving_.ok() || parted_ < client_) return;
+  lock.unlock();
+  End(leaving_).IgnoreError();
+}
+
+// The pins that a departed peer still held need not wait for the Group's end.
+void Member::OnGone(int rank) {
+  std::unique_lock lock(mutex_);
+  if (ended_ || !peers_[rank].parted) return;
+  std::shared_ptr<Owner> presence = presence_;
+  lock.unlock();
+  runtime_.Defer(
+      [presence = std::move(presence), channel = peers_[rank].channel] { channel->Clear(); });
 }
 
 absl::Status Member::End(const absl::Status& cause) {
@@ -217,7 +273,7 @@ void Member::Connect(int rank, DoneCallback done) {
   std::unique_lock lock(mutex_);
   if (const absl::Status status = CheckPeer(rank); !status.ok() || peers_[rank].open) {
     lock.unlock();
-    return done(status);
+    return done(status.ok() ? peers_[rank].channel->departure() : status);
   }
   peers_[rank].waiters.push_back(std::move(done));
   lock.unlock();
@@ -237,10 +293,26 @@ void Member::Post(int rank, std::string message) {
 }
 
 void Member::Send(int to, Key key, Tensor tensor, DoneCallback done) {
-  if (absl::Status status = CheckPeer(to); !status.ok()) return done(std::move(status));
-  if (!tensor) return done(InvalidArgument(FormatKey(key), " is null"));
+  Offer(to, {key, std::move(tensor), std::move(done)});
+}
+
+void Member::Lend(int to, Key key, Tensor tensor, DoneCallback done) {
+  Offer(to, {.key = key, .tensor = std::move(tensor), .done = std::move(done), .lent = true});
+}
+
+void Member::Offer(int to, Outgoing send) {
+  if (absl::Status status = CheckPeer(to); !status.ok()) return send.done(std::move(status));
+  if (!send.tensor) return send.done(InvalidArgument(FormatKey(send.key), " is null"));
   Need(to);
-  peers_[to].channel->Send({key, std::move(tensor), std::move(done)});
+  peers_[to].channel->Send(std::move(send));
+}
+
+void Member::Withdraw(int to, Key key) {
+  if (CheckPeer(to).ok()) peers_[to].channel->Withdraw(key);
+}
+
+bool Member::CancelRecv(int from, Key key, absl::Status cause) {
+  return CheckPeer(from).ok() && peers_[from].channel->CancelRecv(key, cause);
 }
 
 void Member::Recv(int from, Key key, RecvOptions options, RecvCallback done) {
@@ -253,6 +325,16 @@ std::shared_ptr<Allocator> Member::ExportAllocator(int rank, std::shared_ptr<All
   if (!CheckPeer(rank).ok()) return nullptr;
   return peers_[rank].channel->ExportAllocator(std::move(fallback));
 }
+
+void Member::Defer(absl::AnyInvocable<void()> work) {
+  const std::shared_ptr<Runtime> runtime = lease_.lock();
+  if (runtime == nullptr) return work();
+  runtime->Defer([work = std::move(work), runtime]() mutable { work(); });
+}
+
+void Member::FormDeviceTeam(std::vector<int> /*ranks*/, DoneCallback done) { done(status()); }
+
+std::shared_ptr<DeviceTeam> Member::device_team() const { return nullptr; }
 
 void Member::AbortStep(uint64_t step, absl::Status cause) {
   if (cause.ok()) cause = absl::AbortedError(absl::StrCat("step ", step, " was aborted"));

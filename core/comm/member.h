@@ -20,7 +20,7 @@ namespace weft::comm {
 //
 // The client dials every worker with an invitation, and tells them once all have joined. From then
 // on a worker dials another when it first needs to. If two do so at once, the lower rank's call
-// wins.
+// wins. If members may leave, each dials all lower ranks as soon as it is told.
 class Member final : public Group,
                      public Connection::Owner,
                      public std::enable_shared_from_this<Member> {
@@ -45,16 +45,25 @@ class Member final : public Group,
 
   int rank() const override { return rank_; }
   int size() const override { return client_ + 1; }
+  const GroupOptions& options() const override { return options_; }
   std::string Describe(int rank) const override;
   void Connect(int rank, DoneCallback done) override;
   void Post(int rank, std::string message) override;
   void Send(int to, Key key, Tensor tensor, DoneCallback done) override;
+  void Lend(int to, Key key, Tensor tensor, DoneCallback done) override;
+  void Withdraw(int to, Key key) override;
   void Recv(int from, Key key, RecvOptions options, RecvCallback done) override;
+  bool CancelRecv(int from, Key key, absl::Status cause) override;
   std::shared_ptr<Allocator> ExportAllocator(int rank,
                                              std::shared_ptr<Allocator> fallback) override;
+  void Defer(absl::AnyInvocable<void()> work) override;
+  const std::shared_ptr<Device>& device() const override { return device_; }
+  void FormDeviceTeam(std::vector<int> ranks, DoneCallback done) override;
+  std::shared_ptr<DeviceTeam> device_team() const override;
   void AbortStep(uint64_t step, absl::Status cause) override;
   void RetireStepsBelow(uint64_t step) override;
   void Close(absl::Status cause) override;
+  void Leave() override;
   absl::Status status() const override;
   std::vector<PeerStats> stats() const override;
 
@@ -65,6 +74,7 @@ class Member final : public Group,
     std::shared_ptr<Connection> connection;
     bool routed = false;
     bool open = false;
+    bool parted = false;
     std::vector<DoneCallback> waiters;
   };
 
@@ -76,6 +86,10 @@ class Member final : public Group,
   void DialIfNeeded(int rank);
   Connection::Terms TermsFor(int rank) const;
   bool IsCurrent(const Connection& connection) const;  // Needs the lock.
+  void Offer(int to, Outgoing send);
+  // Disconnects a pair that has finished parting.
+  void Part(int rank);
+  void EndIfAlone();
   void Dispose();
 
   bool OnRouted(const std::shared_ptr<Connection>& connection) override;
@@ -84,12 +98,15 @@ class Member final : public Group,
                         std::string_view frames) override;
   absl::Status OnFormed(const Connection& connection, std::vector<uint64_t> incarnations) override;
   absl::Status OnBroken(const Connection& connection, const absl::Status& cause) override;
+  void OnGone(int rank) override;
 
   Runtime& runtime_;  // Only while a copy of `presence_` lives.
+  const std::weak_ptr<Runtime> lease_;
   const std::string id_;
   const int rank_;
   const int client_;
   const GroupOptions options_;
+  const std::shared_ptr<Device> device_;
   EndCallback on_end_;
   std::shared_ptr<GroupHandler> handler_;  // From MakeHandler until Dispose.
 
@@ -102,6 +119,8 @@ class Member final : public Group,
   std::vector<Peer> peers_;
   std::vector<uint64_t> incarnations_;  // Of the workers. Empty until all have joined.
   int joined_ = 0;
+  int parted_ = 0;
+  absl::Status leaving_;  // OK until Leave.
   std::optional<Promise<std::shared_ptr<Group>>> formed_;
 };
 

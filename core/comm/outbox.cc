@@ -49,7 +49,20 @@ absl::Status Outbox::OnWant(WantFrame frame, std::vector<Outgoing>& ready) {
   return absl::OkStatus();
 }
 
+std::optional<Outgoing> Outbox::Withdraw(const Key& key) {
+  const auto entry = waiting_.find(key);
+  if (entry == waiting_.end() || !entry->second.lent) return std::nullopt;
+  return std::move(waiting_.extract(entry).mapped());
+}
+
 void Outbox::Pin(plugin::TransferId id, Tensor tensor) { pins_[id].tensor = std::move(tensor); }
+
+void Outbox::MarkLent(plugin::TransferId id, const Key& key, DoneCallback on_return) {
+  Pinned& pin = pins_[id];
+  pin.on_return = std::move(on_return);
+  pin.key = key;
+  lent_.insert(key);
+}
 
 void Outbox::MarkOffered(plugin::TransferId id) { pins_[id].on_offer = true; }
 
@@ -61,6 +74,17 @@ absl::Status Outbox::OnRelease(ReleaseFrame frame) {
   return absl::OkStatus();
 }
 
-Tensor Outbox::Unpin(plugin::TransferId id) { return std::move(pins_.extract(id).mapped().tensor); }
+Outbox::Pinned Outbox::Unpin(plugin::TransferId id) {
+  Pinned pin = std::move(pins_.extract(id).mapped());
+  if (pin.on_return) lent_.erase(pin.key);
+  return pin;
+}
+
+std::vector<Outbox::Pinned> Outbox::UnpinAll() {
+  std::vector<Pinned> all;
+  for (auto& [id, pin] : std::exchange(pins_, {})) all.push_back(std::move(pin));
+  lent_.clear();
+  return all;
+}
 
 }  // namespace weft::comm

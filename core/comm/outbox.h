@@ -19,6 +19,7 @@ struct Outgoing {
   Tensor tensor;
   DoneCallback done;
   bool wanted = false;  // Set by the Outbox: it leaves by name, and took no credit.
+  bool lent = false;    // `done` waits for the pin's end.
 };
 
 // The sending half of a pair's flow control: which sends may leave, and what the peer has pinned.
@@ -31,6 +32,7 @@ class Outbox {
   explicit Outbox(int window) : window_(window) {}
 
   bool is_waiting(const Key& key) const { return waiting_.contains(key); }
+  bool is_lent(const Key& key) const { return lent_.contains(key); }
 
   // Returns `send` if it may leave now, and otherwise keeps it. Requires !is_waiting(send.key).
   std::optional<Outgoing> Push(Outgoing send);
@@ -42,26 +44,35 @@ class Outbox {
   // Returns the sends of these steps that were still waiting.
   std::vector<Outgoing> Drop(StepRange steps) { return TakeSteps(waiting_, steps); }
 
+  // Returns the loan of this key, if it was still waiting.
+  std::optional<Outgoing> Withdraw(const Key& key);
+
+  struct Pinned {
+    Tensor tensor;
+    DoneCallback on_return;  // Only for a loan, as is the key.
+    Key key;
+    bool on_offer = false;
+  };
+
   // A pin's life, in order. The peer may release it only once, and only after it was offered.
   void Pin(plugin::TransferId id, Tensor tensor);
+  void MarkLent(plugin::TransferId id, const Key& key, DoneCallback on_return);
   void MarkOffered(plugin::TransferId id);
   absl::Status OnRelease(ReleaseFrame frame);
-  Tensor Unpin(plugin::TransferId id);
+  Pinned Unpin(plugin::TransferId id);
+  // For when the peer has been disconnected.
+  std::vector<Pinned> UnpinAll();
 
   size_t pins() const { return pins_.size(); }
   size_t wants() const { return wanted_.size(); }
 
  private:
-  struct Pinned {
-    Tensor tensor;
-    bool on_offer = false;
-  };
-
   uint32_t window_;
   uint32_t credits_ = 0;
   KeyMap<Outgoing> waiting_;
   absl::flat_hash_set<Key> wanted_;  // Named by the peer before we sent them.
   absl::flat_hash_map<plugin::TransferId, Pinned> pins_;
+  absl::flat_hash_set<Key> lent_;  // The keys of the pins that are loans.
 };
 
 }  // namespace weft::comm

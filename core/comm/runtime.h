@@ -41,6 +41,7 @@ class Runtime {
   // Null once the destructor has stopped waiting.
   std::shared_ptr<Runtime> lease() const { return leases_.lock(); }
 
+  const HostOptions& options() const { return options_; }
   const std::string& address() const { return address_; }
   uint64_t incarnation() const { return incarnation_; }
   Timer& timer() { return timer_; }

@@ -1,9 +1,11 @@
 #include "core/comm/test_cluster.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 
 #include "absl/log/check.h"
+#include "absl/strings/str_split.h"
 
 namespace weft::comm {
 namespace {
@@ -20,6 +22,11 @@ bool VisitPattern(int64_t size, uint64_t seed, Visit visit) {
 }
 
 }  // namespace
+
+std::vector<std::string> TransportsUnderTest() {
+  const char* names = std::getenv("COMM_TEST_TRANSPORTS");
+  return absl::StrSplit(names != nullptr ? names : "inproc", ',');
+}
 
 Tensor Pattern(int64_t size, uint64_t seed, Allocator& allocator) {
   absl::StatusOr<Tensor> tensor = Tensor::Allocate(DType::kUint8, {size}, allocator);

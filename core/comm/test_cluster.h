@@ -23,6 +23,9 @@ Future<T>::Result Get(const Future<T>& future) {
   return future.Await();
 }
 
+// Those that the variable COMM_TEST_TRANSPORTS lists, or inproc.
+std::vector<std::string> TransportsUnderTest();
+
 // `size` bytes that depend on `seed`.
 Tensor Pattern(int64_t size, uint64_t seed, Allocator& allocator = SystemAllocator());
 ::testing::AssertionResult IsPattern(const absl::StatusOr<Tensor>& tensor, int64_t size,
