@@ -2,6 +2,7 @@
 filegroup(
     name = "plugins",
     data = [
+        "//plugins/gdr:plugin",
         "//plugins/grpc:plugin",
         "//plugins/shm:plugin",
     ],
