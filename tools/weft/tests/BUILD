@@ -16,6 +16,7 @@ cc_library(
         "//plugins",
         "//tools/weft",
     ],
+    visibility = ["//core/transport/conformance/tests:__pkg__"],
     deps = [
         "//core:tensorweft",
         "//core/base:testing",
@@ -29,7 +30,9 @@ cc_test(
     srcs = [
         "bad_input_test.cc",
         "command_test.cc",
+        "device_test.cc",
     ],
+    data = ["//core/session/tests:libweft-device-simulated.so"],
     tags = ["notsan"],
     deps = [
         ":helpers",
@@ -56,5 +59,24 @@ cc_test(
         "huge",
         "notsan",
     ],
+    deps = [":helpers"],
+)
+
+cc_binary(
+    name = "rank",
+    testonly = True,
+    srcs = ["rank.cc"],
+    data = ["//plugins"],
+    deps = [
+        "//core:tensorweft",
+        "//core/comm:test_cluster",
+    ],
+)
+
+cc_test(
+    name = "launch_test",
+    srcs = ["launch_test.cc"],
+    data = [":rank"],
+    tags = ["notsan"],
     deps = [":helpers"],
 )
