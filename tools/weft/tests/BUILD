@@ -16,7 +16,10 @@ cc_library(
         "//plugins",
         "//tools/weft",
     ],
-    visibility = ["//core/transport/conformance/tests:__pkg__"],
+    visibility = [
+        "//core/transport/conformance/tests:__pkg__",
+        "//plugins/gdr/tests:__pkg__",
+    ],
     deps = [
         "//core:tensorweft",
         "//core/base:testing",
