@@ -14,9 +14,11 @@ cc_library(
         "//core/session:devices",
         "//core/session:model",
         "//core/session:worker",
+        "//core/session/group",
         "//core/session/local:serve",
         "//core/tensor",
         "//core/tensor/io",
+        "//core/training:parallel_executor",
         "//core/transport:registry",
     ],
 )

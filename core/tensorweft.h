@@ -23,15 +23,18 @@
 #include "core/session/cluster.h"
 #include "core/session/devices.h"
 #include "core/session/graph_builder.h"
+#include "core/session/group.h"
 #include "core/session/local/serve.h"
 #include "core/session/model.h"
 #include "core/session/session.h"
 #include "core/session/worker.h"
 #include "core/tensor/dtype.h"
 #include "core/tensor/io/tensor_file.h"
+#include "core/tensor/reduction.h"
 #include "core/tensor/shape.h"
 #include "core/tensor/storage.h"
 #include "core/tensor/tensor.h"
+#include "core/training/parallel_executor.h"
 #include "core/transport/plugin_info.h"
 // IWYU pragma: end_exports
 

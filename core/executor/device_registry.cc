@@ -12,6 +12,7 @@
 #include "absl/strings/numbers.h"
 #include "core/base/status.h"
 #include "core/transport/install_paths.h"
+#include "core/transport/shared_object.h"
 
 namespace weft {
 namespace {
@@ -31,6 +32,7 @@ std::string FileNameOf(std::string_view kind) {
 }
 
 absl::StatusOr<const DevicePlugin*> LoadFile(const std::string& path) {
+  WEFT_RETURN_IF_ERROR(CheckSharedObject(path));
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
   if (library == nullptr) return absl::FailedPreconditionError(dlerror());
   void* entry = dlsym(library, "WeftGetDevicePlugin");

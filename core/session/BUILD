@@ -30,6 +30,17 @@ cc_library(
 )
 
 cc_library(
+    name = "collective_kernels",
+    srcs = ["collective_kernels.cc"],
+    hdrs = ["collective_kernels.h"],
+    deps = [
+        "//core/comm/collectives",
+        "//core/executor:kernel",
+        "//core/graph:collective_ops",
+    ],
+)
+
+cc_library(
     name = "devices",
     srcs = ["devices.cc"],
     hdrs = ["devices.h"],
@@ -70,6 +81,7 @@ cc_library(
         "worker.h",
     ],
     deps = [
+        ":collective_kernels",
         ":default_kernels",
         ":protocol",
         ":weight_transfer",
@@ -106,6 +118,7 @@ cc_library(
         "//core/comm",
         "//core/graph:graph_codec",
         "//core/graph:planner",
+        "//core/session/group",
         "//core/session/local:local_workers",
         "//core/tensor:memory_pool",
         "//core/transport:registry",

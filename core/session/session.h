@@ -14,6 +14,7 @@
 #include "core/graph/plan.h"
 #include "core/session/buffer.h"
 #include "core/session/cluster.h"
+#include "core/session/group.h"
 #include "core/session/model.h"
 
 namespace weft {
@@ -36,6 +37,9 @@ struct SessionOptions {
   // "cpu", or the GPU that every worker must have: "cuda" or "cuda:N". Empty: each worker uses its
   // GPU, if it has one.
   std::string device;
+  // The ranks of the model's collective nodes, for a session with no Cluster. Each step counts as
+  // one collective in the Group's order. If it fails here, it fails on the ranks that wait for it.
+  std::optional<Group> group;
 };
 
 struct RunOptions {
@@ -67,6 +71,8 @@ class Session {
 
   const Model& model() const;
   const Plan& plan() const;
+  // Its workers, which are its own if it was made without any.
+  Cluster cluster() const;
 
   // Starts a step, and returns a Buffer for each of the model's outputs, in order. It waits only if
   // the cluster has its most steps in flight. Steps overlap, so the stages work as a pipeline.

@@ -20,6 +20,9 @@ struct ParallelOptions {
   SessionOptions session = {.replicas = 0};
   // Inputs that every replica gets whole. The others are split along their first axis.
   std::vector<std::string> shared_inputs;
+  // Outputs that are the same on every replica, as an AllReduce's is, and so come from the first.
+  // The others must have a row for each row of the batch.
+  std::vector<std::string> shared_outputs;
 };
 
 // Runs each batch on all the replicas of a model at once: on the workers of a Cluster, or, through

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/base/status.h"
+#include "core/session/client/group_steps.h"
 #include "core/session/client/session_state.h"
 
 namespace weft {
@@ -152,7 +153,15 @@ absl::StatusOr<Epoch::Operation> Session::State::Begin(std::span<const Feeds> fe
 
 absl::StatusOr<std::vector<Buffer>> Session::State::Start(std::span<const Feeds> feeds,
                                                           const RunOptions& options) {
-  WEFT_ASSIGN_OR_RETURN(Epoch::Operation step, Begin(feeds, options));
+  // First, so that the ranks stay in order even if this one refuses its feeds.
+  const uint64_t place = group != nullptr ? group->TakePlace() : 0;
+  absl::StatusOr<Epoch::Operation> begun = Begin(feeds, options);
+  if (!begun.ok()) {
+    if (group != nullptr) group->Forfeit(place, begun.status());
+    return begun.status();
+  }
+  Epoch::Operation& step = *begun;
+  if (group != nullptr) group->Bind(step.id(), place);
 
   const bool is_balanced = replication == internal::Replication::kIndependent;
   const int first = is_balanced ? balancer->Begin(ReplicaHolding(feeds[0])) : 0;
@@ -166,6 +175,7 @@ absl::StatusOr<std::vector<Buffer>> Session::State::Start(std::span<const Feeds>
   }
 
   const RemoteValue::Producer producer{cluster, epoch, result, internal::StatusOf(result)};
+  if (group != nullptr) group->Watch(step.id(), place, producer.status);
   std::vector<Buffer> outputs;
   for (const auto& of_replica : locations) {
     std::map<std::string_view, Buffer> buffers;
@@ -196,6 +206,8 @@ absl::StatusOr<std::vector<Tensor>> Session::State::Fetch(const std::vector<Buff
 const Model& Session::model() const { return state_->model; }
 
 const Plan& Session::plan() const { return state_->plan; }
+
+Cluster Session::cluster() const { return Cluster(state_->cluster); }
 
 absl::StatusOr<std::vector<Buffer>> Session::RunAsync(const Feeds& feeds,
                                                       const RunOptions& options) const {

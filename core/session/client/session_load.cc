@@ -10,7 +10,9 @@
 #include "core/executor/evaluate.h"
 #include "core/graph/collective_ops.h"
 #include "core/graph/planner.h"
+#include "core/session/client/group_steps.h"
 #include "core/session/client/session_state.h"
+#include "core/session/collective_kernels.h"
 
 namespace weft {
 namespace {
@@ -73,6 +75,9 @@ absl::StatusOr<std::shared_ptr<Session::State>> Session::State::Load(
     return InvalidArgument(cluster.size(), " workers cannot be shared equally among ",
                            options.replicas, " replicas");
   }
+  if (options.group && group == nullptr) {
+    return InvalidArgument("a session with a Group runs in this process, so it takes no Cluster");
+  }
   const bool in_lockstep = replication == Replication::kLockstep;
   const Graph& graph = model.graph();
   const auto collective = std::ranges::find_if(graph.nodes, IsCollective);
@@ -102,11 +107,12 @@ absl::StatusOr<std::shared_ptr<Session::State>> Session::State::Load(
     parts = plan_for(std::vector<uint64_t>(stage_count));
   }
   if (!parts.ok()) return parts.status();
+  internal::NumberCollectives(graph, parts->stages);
 
   auto state = std::make_shared<State>(model, cluster.state_, epoch, options.replicas);
   state->replication = replication;
-  state->group = std::move(group);
   state->has_collectives = collective != graph.nodes.end();
+  if (state->has_collectives) state->group = std::move(group);
   for (const Graph& stage : parts->stages) {
     Signature& signature = state->stages.emplace_back();
     for (const ValueId id : stage.inputs) signature.inputs.push_back(stage.values[id].name);
@@ -136,9 +142,18 @@ absl::StatusOr<Session> Session::Create(const Model& model) {
 }
 
 absl::StatusOr<Session> Session::Create(const Model& model, const SessionOptions& options) {
-  WEFT_ASSIGN_OR_RETURN(const Cluster cluster, Cluster::InProcess(1, {.kernels = model.kernels(),
-                                                                      .device = options.device}));
-  return Create(model, cluster, options);
+  ClusterOptions own{.kernels = model.kernels(), .device = options.device};
+  std::shared_ptr<internal::GroupSteps> group;
+  if (options.group) {
+    group = std::make_shared<internal::GroupSteps>(*options.group);
+    auto kernels = std::make_shared<KernelRegistry>(*own.kernels);
+    group->RegisterKernels(*kernels);
+    own.kernels = std::move(kernels);
+  }
+  WEFT_ASSIGN_OR_RETURN(const Cluster cluster, Cluster::InProcess(1, std::move(own)));
+  WEFT_ASSIGN_OR_RETURN(auto state, State::Load(model, cluster, options, Replication::kIndependent,
+                                                std::move(group)));
+  return Session(std::move(state));
 }
 
 }  // namespace weft

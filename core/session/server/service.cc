@@ -22,6 +22,8 @@ namespace {
 // What a buffer holds if its operation fails. The client has the cause from that operation.
 constexpr std::string_view kNeverFilled = "the operation that was to fill the buffer has failed";
 
+absl::Status NotPrepared() { return InvalidArgument("the stage has not been prepared"); }
+
 void DescribeBuffer(uint64_t buffer, const Tensor& value, protocol::Reply& reply) {
   protocol::BufferType& type = *reply.add_buffers();
   type.set_buffer(buffer);
@@ -139,6 +141,9 @@ class Service final : public comm::GroupHandler, public std::enable_shared_from_
       case protocol::Request::kPrepare:
         resources_.loader.Schedule([this, task] { End(*task, Prepare(*task)); });
         return absl::OkStatus();
+      case protocol::Request::kVote:
+        resources_.loader.Schedule([this, task] { Vote(task); });
+        return absl::OkStatus();
       case protocol::Request::kFormTeam:
         return FormTeam(task);
       case protocol::Request::kCompile:
@@ -184,6 +189,14 @@ class Service final : public comm::GroupHandler, public std::enable_shared_from_
     return absl::OkStatus();
   }
 
+  void Vote(const TaskPtr& task) {
+    const protocol::Vote& request = task->request.vote();
+    const auto entry = loading_.find(request.program());
+    if (entry == loading_.end()) return End(*task, NotPrepared());
+    Continue(task, entry->second->Vote(task->request.operation(), request),
+             [this, task] { End(*task, absl::OkStatus()); });
+  }
+
   absl::Status FormTeam(const TaskPtr& task) {
     const auto& listed = task->request.form_team().ranks();
     std::vector<int> ranks(listed.begin(), listed.end());
@@ -196,21 +209,26 @@ class Service final : public comm::GroupHandler, public std::enable_shared_from_
   void Compile(const TaskPtr& task) {
     const protocol::Compile& request = task->request.compile();
     auto entry = loading_.extract(request.program());
-    if (entry.empty()) return End(*task, InvalidArgument("the stage has not been prepared"));
+    if (entry.empty()) return End(*task, NotPrepared());
     const std::shared_ptr<StageLoader> loader = std::move(entry.mapped());
-    Continue(task, loader->ReceiveWeights(task->request.operation(), request), [=, this, &request] {
+    const uint64_t operation = task->request.operation();
+    Continue(task, loader->ReceiveWeights(operation, request), [=, this] {
       weight_bytes_streamed_ += loader->bytes_streamed();
-      Continue(task, loader->Compile(request.optimize(), task->cancellation, task->reply),
-               [=, this, &request] {
-                 std::shared_ptr<const Stage> stage = loader->Finish();
-                 // If the client has given up or gone, its Unload or OnEnd has already looked for
-                 // the stage.
-                 if (!task->cancellation.is_cancelled() && group_->status().ok()) {
-                   std::lock_guard lock(mutex_);
-                   stages_[request.program()].swap(stage);
-                 }
-                 End(*task, absl::OkStatus());
-               });
+      Continue(task, loader->ShareWeights(operation), [=, this] { Install(task, loader); });
+    });
+  }
+
+  void Install(const TaskPtr& task, const std::shared_ptr<StageLoader>& loader) {
+    const protocol::Compile& request = task->request.compile();
+    const Future<> compiled = loader->Compile(request.optimize(), task->cancellation, task->reply);
+    Continue(task, compiled, [=, this, &request] {
+      std::shared_ptr<const Stage> stage = loader->Finish();
+      // If the client has given up or gone, its Unload or OnEnd has already looked for the stage.
+      if (!task->cancellation.is_cancelled() && group_->status().ok()) {
+        std::lock_guard lock(mutex_);
+        stages_[request.program()].swap(stage);
+      }
+      End(*task, absl::OkStatus());
     });
   }
 

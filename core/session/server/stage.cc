@@ -11,6 +11,7 @@
 #include "core/executor/evaluate.h"
 #include "core/graph/graph_codec.h"
 #include "core/graph/rewrite/optimize.h"
+#include "core/session/collective_kernels.h"
 #include "core/session/server/device_work.h"
 #include "core/session/weight_transfer.h"
 
@@ -85,14 +86,32 @@ absl::StatusOr<std::unique_ptr<StageLoader>> StageLoader::Prepare(
   loader->edges_->allocator = resources.memory;
   loader->kernels_ = *resources.kernels;
   RegisterEdgeKernels(loader->edges_, loader->kernels_);
+  if (const auto& replicas = request.replica_ranks(); !replicas.empty()) {
+    WEFT_RETURN_IF_ERROR(loader->JoinReplicas({replicas.begin(), replicas.end()}));
+  }
   WEFT_RETURN_IF_ERROR(CheckKernelsExist(loader->graph_, loader->kernels_));
 
   loader->footprint_ = {.host_bytes = loader->graph_.weight_bytes(),
                         .device_only = std::vector<bool>(loader->graph_.values.size())};
   if (request.use_device()) WEFT_RETURN_IF_ERROR(loader->UseDevice(request.optimize()));
-  if (!loader->in_lockstep_) WEFT_RETURN_IF_ERROR(loader->Reserve(/*activation_bytes=*/0));
+  if (!loader->in_lockstep()) WEFT_RETURN_IF_ERROR(loader->Reserve(/*activation_bytes=*/0));
   WEFT_RETURN_IF_ERROR(loader->LocateWeights(request, reply));
   return loader;
+}
+
+absl::Status StageLoader::JoinReplicas(std::vector<int> replicas) {
+  const std::shared_ptr<comm::Group>& group = edges_->group;
+  WEFT_RETURN_IF_ERROR(CheckWorkers(*group, replicas));
+  // The replicas share each step, which the client aborts on them all if it fails on one.
+  const auto run = [group, replicas](uint64_t step, comm::CollectiveCall call,
+                                     comm::RecvCallback done) {
+    call.ranks = replicas;
+    call.step = step;
+    comm::RunCollective(group, std::move(call), std::move(done));
+  };
+  RegisterCollectiveKernels(static_cast<int>(replicas.size()), run, kernels_);
+  broadcast_.emplace(group, std::move(replicas));
+  return absl::OkStatus();
 }
 
 absl::Status StageLoader::UseDevice(bool optimize) {
@@ -102,7 +121,7 @@ absl::Status StageLoader::UseDevice(bool optimize) {
   const KernelCatalog kernels = CatalogOf(kernels_);
   footprint_ = ForecastFootprint(
       graph_, *resources_.device_plugin,
-      {.collectives_on_device = in_lockstep_, .folding = optimize ? &kernels : nullptr});
+      {.collectives_on_device = in_lockstep(), .folding = optimize ? &kernels : nullptr});
   return absl::OkStatus();
 }
 
@@ -117,7 +136,7 @@ absl::Status StageLoader::Reserve(uint64_t activation_bytes) {
     WEFT_RETURN_IF_ERROR(CheckRoom(name, footprint_.device_bytes,
                                    std::exchange(activation_bytes, 0), usage->free_bytes));
   }
-  if (in_lockstep_ && memory.limit() != 0) {
+  if (in_lockstep() && memory.limit() != 0) {
     WEFT_RETURN_IF_ERROR(CheckRoom("cpu", footprint_.host_bytes, activation_bytes,
                                    memory.limit() - memory.stats().bytes_in_use));
   }
@@ -163,6 +182,18 @@ absl::Status StageLoader::LocateWeights(const protocol::Prepare& request, protoc
   return absl::OkStatus();
 }
 
+Future<> StageLoader::Vote(uint64_t operation, const protocol::Vote& request) {
+  if (!broadcast_) return Future<>(InvalidArgument("the stage has no replicas to vote with"));
+  absl::Status ready = Reserve(request.activation_bytes());
+  if (ready.ok()) ready = broadcast_->Allocate(graph_, footprint_.device_only);
+  return broadcast_->Vote(operation, std::move(ready));
+}
+
+Future<> StageLoader::ShareWeights(uint64_t operation) {
+  if (!broadcast_) return Future<>(absl::OkStatus());
+  return broadcast_->Start(operation, graph_, resources_.loader);
+}
+
 Future<> StageLoader::ReceiveWeights(uint64_t operation, const protocol::Compile& request) {
   // Allocate for all of them before receiving any.
   std::vector<Weight> pieces;
@@ -202,7 +233,7 @@ absl::Status StageLoader::MakeProgram(bool optimize, const Cancellation& cancell
     const DevicePlugin& plugin = *resources_.device_plugin;
     if (optimize) WEFT_RETURN_IF_ERROR(OptimizeForDevice(graph_, CatalogOf(kernels_), plugin));
     *reply.mutable_placement() = Describe(
-        PlaceOnDevice(graph_, plugin, {.collectives_on_device = in_lockstep_}), *stage_.device);
+        PlaceOnDevice(graph_, plugin, {.collectives_on_device = in_lockstep()}), *stage_.device);
     WEFT_RETURN_IF_ERROR(MoveWeights(graph_, *stage_.device, cancellation));
   }
   WEFT_ASSIGN_OR_RETURN(stage_.program, Program::Compile(std::move(graph_), kernels_, cancellation,

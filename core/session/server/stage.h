@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "core/base/future.h"
@@ -11,6 +12,7 @@
 #include "core/session/protocol.pb.h"
 #include "core/session/server/device_stage.h"
 #include "core/session/server/edge_kernels.h"
+#include "core/session/server/parameters.h"
 #include "core/session/server/resources.h"
 
 namespace weft::internal {
@@ -38,9 +40,15 @@ class StageLoader {
                                                               const protocol::Prepare& request,
                                                               protocol::Reply& reply);
 
+  // For replicas in lockstep. Allocates for their broadcast, and fails unless all workers could.
+  Future<> Vote(uint64_t operation, const protocol::Vote& request);
+
   // Starts receiving the weights that the client streams under `operation`.
   Future<> ReceiveWeights(uint64_t operation, const protocol::Compile& request);
   uint64_t bytes_streamed() const { return bytes_streamed_; }
+
+  // Starts the broadcast of the first replica's weights, if the replicas are in lockstep.
+  Future<> ShareWeights(uint64_t operation);
 
   // Makes the kernels. The future is ready when the stage's neighbours are connected. `reply` tells
   // the client what runs on the GPU.
@@ -53,6 +61,8 @@ class StageLoader {
       : resources_(resources), graph_(std::move(graph)) {}
 
   absl::Status LocateWeights(const protocol::Prepare& request, protocol::Reply& reply);
+  bool in_lockstep() const { return broadcast_.has_value(); }
+  absl::Status JoinReplicas(std::vector<int> replicas);
   absl::Status UseDevice(bool optimize);
   absl::Status Reserve(uint64_t activation_bytes);
   absl::Status MakeProgram(bool optimize, const Cancellation& cancellation, protocol::Reply& reply);
@@ -63,7 +73,7 @@ class StageLoader {
   std::shared_ptr<Edges> edges_ = std::make_shared<Edges>();
   Stage stage_;
   Footprint footprint_;
-  bool in_lockstep_ = false;
+  std::optional<ParameterBroadcast> broadcast_;  // Set if the replicas are in lockstep.
   uint64_t bytes_streamed_ = 0;
 };
 

@@ -4,6 +4,7 @@ cc_library(
     srcs = ["cluster_fixture.cc"],
     hdrs = ["cluster_fixture.h"],
     data = ["//plugins"],
+    visibility = ["//core:__subpackages__"],
     deps = [
         "//core:tensorweft",
         "//core/base:testing",
@@ -11,15 +12,39 @@ cc_library(
 )
 
 cc_library(
+    name = "test_device",
+    testonly = True,
+    srcs = ["test_device.cc"],
+    hdrs = ["test_device.h"],
+    visibility = ["//core:__subpackages__"],
+    deps = [
+        "//core/executor:device_registry",
+        "//core/tensor:simulated_device",
+    ],
+    alwayslink = True,
+)
+
+cc_binary(
+    name = "libweft-device-simulated.so",
+    testonly = True,
+    linkshared = True,
+    visibility = ["//tools/weft/tests:__pkg__"],
+    deps = [":test_device"],
+)
+
+cc_library(
     name = "cases",
     testonly = True,
     srcs = [
+        "collective_node_test.cc",
+        "device_test.cc",
         "failure_test.cc",
         "random_graph_test.cc",
         "session_test.cc",
     ],
     deps = [
         ":cluster_fixture",
+        ":test_device",
         "//core/base:openmp_team",
     ],
     alwayslink = True,
