@@ -39,7 +39,8 @@ struct GroupOptions {
 
 // Ranks that run the same program, and exchange tensors.
 //
-// A cheap handle, and thread-safe. It closes when the last handle has gone. Losing a rank fails
+// A cheap handle, and thread-safe. It closes when the last handle, its subgroups' included, has
+// gone, or when the process exits. Losing a rank fails
 // every operation on every other, with an error that names it.
 //
 // A tensor that an operation was given must not be touched until its Future is ready. Destroying
@@ -90,7 +91,10 @@ class Group {
   absl::StatusOr<Group> Subgroup(const std::vector<int>& ranks) const;
 
   // Leaves: fails this rank's pending operations, and those of other ranks that need this one. The
-  // rest of the Group goes on. Do not call it from a Future's callback.
+  // rest of the Group goes on. What Send has returned for is handed over first, and may be received
+  // at any later time. Do not call it from a Future's callback.
+  //
+  // On a subgroup, it only refuses later operations; the rank stays in the whole Group.
   void Close() const;
 
  private:

@@ -1,0 +1,50 @@
+package(default_visibility = [
+    "//core:__pkg__",
+    "//core/session:__subpackages__",
+    "//core/training:__subpackages__",
+])
+
+cc_library(
+    name = "address",
+    srcs = ["address.cc"],
+    hdrs = ["address.h"],
+    deps = [
+        "//core/base:file",
+        "//core/base:status",
+    ],
+)
+
+cc_library(
+    name = "group",
+    srcs = [
+        "formation.cc",
+        "formation.h",
+        "group.cc",
+        "group_state.cc",
+        "join.cc",
+        "join.h",
+        "membership.cc",
+        "membership.h",
+        "notes.h",
+        "registrar.cc",
+        "registrar.h",
+        "send_buffer.cc",
+        "send_buffer.h",
+        "traffic.cc",
+        "traffic.h",
+    ],
+    hdrs = [
+        "group_state.h",
+        "//core/session:group.h",
+    ],
+    deps = [
+        ":address",
+        "//core/base:future",
+        "//core/base:threads",
+        "//core/base:topology",
+        "//core/base:units",
+        "//core/comm",
+        "//core/comm/collectives",
+        "//core/tensor:memory_pool",
+    ],
+)

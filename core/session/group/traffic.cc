@@ -1,0 +1,247 @@
+#include "core/session/group/traffic.h"
+
+#include <algorithm>
+
+#include "absl/strings/numbers.h"
+#include "core/base/status.h"
+#include "core/base/units.h"
+#include "core/base/wait_hook.h"
+#include "core/session/group/notes.h"
+
+namespace weft::internal {
+namespace {
+
+// Copying this much costs less than hearing whether a receive has started.
+constexpr size_t kCopyAtOnce = 64 * kKiB;
+// How long Send lends a tensor before it asks for it back.
+constexpr absl::Duration kPromptly = absl::Milliseconds(2);
+
+thread_local int callback_depth = 0;
+
+// `done` is destroyed here too, as it may hold a Group's last handle.
+template <typename Done, typename Result>
+void Complete(Done& done, Result result) {
+  ++callback_depth;
+  std::exchange(done, {})(std::move(result));
+  --callback_depth;
+}
+
+Future<> ConnectToAll(comm::Group& group) {
+  std::vector<Future<>> pairs;
+  for (int peer = 0; peer < group.size(); ++peer) {
+    if (peer == group.rank()) continue;
+    Promise<> promise;
+    pairs.push_back(promise.future());
+    group.Connect(peer, std::move(promise));
+  }
+  return AllOf(std::move(pairs));
+}
+
+void CopyElements(const Tensor& from, Tensor& to) {
+  const BlockingScope scope;
+  std::ranges::copy(from.bytes(), to.mutable_data());
+}
+
+}  // namespace
+
+bool InGroupCallback() { return callback_depth > 0; }
+
+Traffic::Traffic(std::shared_ptr<comm::Group> group, const GroupOptions& options)
+    : group_(std::move(group)),
+      timeout_(options.timeout),
+      buffer_(std::make_shared<SendBuffer>(options.send_buffer_bytes)),
+      connected_(ConnectToAll(*group_)),
+      timer_(timeout_ == absl::InfiniteDuration() ? nullptr : std::make_unique<Timer>()) {}
+
+Traffic::Deadline Traffic::SetDeadline(absl::FunctionRef<std::string()> describe) {
+  if (timeout_ == absl::InfiniteDuration()) return std::nullopt;
+  absl::Status cause = absl::DeadlineExceededError(
+      absl::StrCat(describe(), " did not end within ", absl::FormatDuration(timeout_)));
+  std::lock_guard lock(mutex_);
+  if (timer_ == nullptr) return std::nullopt;
+  return timer_->After(timeout_,
+                       [group = group_, cause = std::move(cause)] { group->Close(cause); });
+}
+
+void Traffic::Clear(const Deadline& deadline) {
+  if (!deadline) return;
+  std::lock_guard lock(mutex_);
+  if (timer_ != nullptr) timer_->Cancel(*deadline);
+}
+
+Future<> Traffic::Lend(const Transfer& transfer, Tensor tensor) {
+  const Deadline deadline = SetDeadline([&] {
+    return absl::StrCat("sending ", transfer.name, " to ", group_->Describe(transfer.peer));
+  });
+  const std::pair loan(transfer.peer, transfer.key);
+  {
+    std::lock_guard lock(mutex_);
+    loans_.insert(loan);
+  }
+  Promise<> promise;
+  Future<> future = promise.future();
+  group_->Lend(transfer.peer, transfer.key, std::move(tensor),
+               [self = shared_from_this(), deadline, loan,
+                done = comm::DoneCallback(std::move(promise))](absl::Status status) mutable {
+                 self->Clear(deadline);
+                 {
+                   std::lock_guard lock(self->mutex_);
+                   self->loans_.erase(loan);
+                 }
+                 Complete(done, std::move(status));
+               });
+  return future;
+}
+
+absl::Status Traffic::SendCopy(const Transfer& transfer, Tensor copy, SendBuffer::Room room) {
+  Promise<> promise;
+  const Future<> sent = promise.future();
+  group_->Lend(transfer.peer, transfer.key, std::move(copy),
+               [room = std::move(room), promise = std::move(promise)](absl::Status status) mutable {
+                 room.reset();
+                 promise.Set(std::move(status));
+               });
+  return sent.is_ready() ? sent.Await() : absl::OkStatus();
+}
+
+absl::Status Traffic::Send(const Transfer& transfer, const Tensor& tensor) {
+  const size_t size = tensor.byte_size();
+  if (SendBuffer::Room room = size <= kCopyAtOnce ? buffer_->TryTake(size) : nullptr) {
+    if (absl::StatusOr<Tensor> copy = tensor.Clone(*pool_); copy.ok()) {
+      return SendCopy(transfer, *std::move(copy), std::move(room));
+    }
+  }
+
+  const Future<> loan = Lend(transfer, tensor);
+  const auto outcome = [&] { return OrClosed(loan.Await()); };
+  if (loan.WaitFor(kPromptly)) return outcome();
+  absl::StatusOr<SendBuffer::Room> room = buffer_->Take(size, loan);
+  if (loan.is_ready()) return outcome();
+  // Once the offer is withdrawn, there is no going back to lending.
+  absl::StatusOr<Tensor> copy = Tensor::Allocate(tensor.dtype(), tensor.shape(), *pool_);
+  if (!copy.ok()) return room.ok() ? outcome() : room.status();
+  group_->Withdraw(transfer.peer, transfer.key);
+
+  const absl::Status status = room.ok() ? loan.Await() : room.status();
+  if (loan.is_ready() && loan.Await() != comm::Withdrawn()) return outcome();
+  CopyElements(tensor, *copy);
+  if (status == comm::Withdrawn()) return SendCopy(transfer, *std::move(copy), *std::move(room));
+
+  // Interrupted. The send goes on, since later ones are numbered after it.
+  loan.OnReady([self = shared_from_this(), transfer, copy = *std::move(copy),
+                room = room.value_or(nullptr)](const absl::Status& end) mutable {
+    if (end == comm::Withdrawn()) self->SendCopy(transfer, copy, std::move(room)).IgnoreError();
+  });
+  return status;
+}
+
+Future<> Traffic::SendAsync(const Transfer& transfer, Tensor tensor) {
+  Promise<> promise;
+  Future<> future = promise.future();
+  Lend(transfer, std::move(tensor))
+      .OnReady([self = shared_from_this(), promise = std::move(promise)](
+                   const absl::Status& status) mutable { promise.Set(self->OrClosed(status)); });
+  return future;
+}
+
+absl::Status Traffic::OrClosed(const absl::Status& status) const {
+  if (status != comm::Withdrawn()) return status;
+  return absl::CancelledError(group_->Describe(group_->rank()) + " closed the group");
+}
+
+Future<Tensor> Traffic::RecvAsync(const Transfer& transfer, Tensor out) {
+  const Deadline deadline = SetDeadline([&] {
+    return absl::StrCat("receiving ", transfer.name, " from ", group_->Describe(transfer.peer));
+  });
+  Promise<Tensor> promise;
+  Future<Tensor> future = promise.future();
+  group_->Recv(transfer.peer, transfer.key,
+               {.allocator = pool_, .destination = std::move(out), .name = transfer.name},
+               [self = shared_from_this(), deadline, done = comm::RecvCallback(std::move(promise))](
+                   absl::StatusOr<Tensor> tensor) mutable {
+                 self->Clear(deadline);
+                 Complete(done, std::move(tensor));
+               });
+  return future;
+}
+
+void Traffic::StartCollective(comm::CollectiveCall call, comm::RecvCallback done) {
+  const Deadline deadline = SetDeadline([&] {
+    return call.label.empty() ? "a collective" : absl::StrCat("the collective ", call.label);
+  });
+  if (call.allocator == nullptr) call.allocator = pool_;
+  {
+    std::lock_guard lock(mutex_);
+    collectives_[{call.step, call.index}] = call.ranks;
+  }
+  auto finish = [self = shared_from_this(), deadline, step = call.step, index = call.index,
+                 done = std::move(done)](absl::StatusOr<Tensor> result) mutable {
+    self->Clear(deadline);
+    std::unique_lock lock(self->mutex_);
+    const auto ranks = self->collectives_.extract({step, index});
+    lock.unlock();
+    if (!result.ok() && ranks) {
+      result = self->RootCause(step, result.status());
+      self->AbortStep(ranks.mapped(), step, result.status());
+    }
+    Complete(done, std::move(result));
+  };
+  comm::RunCollective(group_, std::move(call), std::move(finish));
+}
+
+absl::Status Traffic::RootCause(uint64_t step, const absl::Status& error) {
+  std::lock_guard lock(mutex_);
+  const auto posted = aborts_.find(step);
+  return absl::IsUnavailable(error) && posted != aborts_.end() ? posted->second : error;
+}
+
+void Traffic::PostAbort(const std::vector<int>& ranks, uint64_t step, const absl::Status& cause) {
+  if (!group_->status().ok()) return;
+  const std::string note = EncodeNote(
+      {absl::StrCat(step), absl::StrCat(cause.raw_code()), std::string(cause.message())});
+  for (const int rank : ranks) {
+    if (rank != group_->rank()) group_->Post(rank, note);
+  }
+}
+
+void Traffic::AbortStep(const std::vector<int>& ranks, uint64_t step, const absl::Status& cause) {
+  PostAbort(ranks, step, cause);
+  group_->AbortStep(step, cause);
+}
+
+void Traffic::OnMessage(int from, std::string_view message) {
+  const Note note = DecodeNote(message, 3);
+  uint64_t step = 0;
+  int code = 0;
+  if (note.empty() || !absl::SimpleAtoi(note[0], &step) || !absl::SimpleAtoi(note[1], &code)) {
+    return group_->Close(absl::InternalError(group_->Describe(from) + " sent a malformed message"));
+  }
+  const absl::Status cause(static_cast<absl::StatusCode>(code), note[2]);
+  if (!cause.ok()) {
+    std::lock_guard lock(mutex_);
+    aborts_.try_emplace(step, cause);
+  }
+  group_->AbortStep(step, cause);
+}
+
+void Traffic::Leave() {
+  std::unique_lock lock(mutex_);
+  const auto loans = loans_;
+  const auto collectives = collectives_;
+  lock.unlock();
+  // Midway through one, a rank that needs nothing more from this one may wait for a rank that does.
+  const absl::Status left =
+      absl::UnavailableError(group_->Describe(group_->rank()) + " left the group");
+  for (const auto& [call, ranks] : collectives) PostAbort(ranks, call.first, left);
+  for (const auto& [peer, key] : loans) group_->Withdraw(peer, key);
+  group_->Leave();
+}
+
+void Traffic::Dispose() {
+  std::unique_lock lock(mutex_);
+  const std::unique_ptr<Timer> timer = std::move(timer_);
+  lock.unlock();
+  pool_->Trim();
+}
+
+}  // namespace weft::internal
