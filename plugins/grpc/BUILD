@@ -1,3 +1,4 @@
+load("//core/transport/conformance:conformance.bzl", "weft_conformance_test")
 load("//core/transport/sdk:plugin.bzl", "weft_transport_plugin")
 
 cc_library(
@@ -75,6 +76,12 @@ cc_test(
         "//core/transport/conformance",
         "@conda//:gtest_main",
     ],
+)
+
+weft_conformance_test(
+    name = "two_process_test",
+    plugin = ":plugin",
+    tags = ["notsan"],
 )
 
 cc_test(

@@ -1,13 +1,21 @@
 cc_library(
+    name = "interrupt",
+    srcs = ["interrupt.cc"],
+    hdrs = ["interrupt.h"],
+    visibility = [":__subpackages__"],
+    deps = ["//core:tensorweft"],
+)
+
+cc_library(
     name = "cli",
     srcs = [
         "arguments.cc",
         "commands.cc",
+        "conformance.cc",
         "flags.cc",
         "flags.h",
         "inputs.cc",
         "inputs.h",
-        "interrupt.cc",
         "json_report.cc",
         "steps.cc",
         "text.cc",
@@ -16,13 +24,17 @@ cc_library(
     hdrs = [
         "arguments.h",
         "commands.h",
-        "interrupt.h",
+        "conformance.h",
         "report.h",
         "steps.h",
         "text.h",
     ],
     deps = [
+        ":interrupt",
         "//core:tensorweft",
+        "//core/executor:device_registry",
+        "//core/transport/conformance:processes",
+        "//tools/weft/launch",
         "@conda//:abseil",
         "@conda//:json",
         "@conda//:protobuf",

@@ -75,6 +75,8 @@ absl::Status TakeWords(const CommandSpec& spec, std::span<const std::string_view
       arguments.inputs.emplace_back(word);  // --input a=a.npy b=b.npy
     } else if (spec.takes_model && arguments.model.empty()) {
       arguments.model = word;
+    } else if (spec.command == Command::kConformance && arguments.plugin.empty()) {
+      arguments.plugin = word;
     } else {
       return InvalidArgument("unexpected argument \"", word, "\"; see `weft ", spec.name,
                              " --help`");
@@ -94,6 +96,9 @@ bool IsAddress(std::string_view text) {
 absl::Status CheckTogether(const CommandSpec& spec, const Arguments& arguments) {
   if (spec.takes_model && arguments.model.empty()) {
     return InvalidArgument("no model was given; see `weft ", spec.name, " --help`");
+  }
+  if (spec.command == Command::kLaunch && arguments.ranks == 0) {
+    return InvalidArgument("say how many ranks to start, as in `weft launch -n 2 -- python a.py`");
   }
   if (arguments.local > 0 && !arguments.cluster.empty()) {
     return InvalidArgument("--local starts workers and --cluster names running ones; give one");
@@ -147,8 +152,16 @@ absl::StatusOr<Arguments> ParseArguments(std::span<const std::string_view> words
 
   WEFT_ASSIGN_OR_RETURN(const CommandSpec* spec, FindCommand(words[0]));
   arguments.command = spec->command;
+  if (spec->command == Command::kLaunch) {
+    const auto dashes = std::ranges::find(words, "--");
+    if (dashes != words.end()) arguments.rank_command.assign(dashes + 1, words.end());
+    words = words.first(dashes - words.begin());
+  }
   arguments.help |= std::ranges::any_of(words, IsHelp);
   if (arguments.help) return arguments;
+  if (spec->command == Command::kLaunch && arguments.rank_command.empty()) {
+    return InvalidArgument("give the command after `--`, as in `weft launch -n 2 -- python a.py`");
+  }
   WEFT_RETURN_IF_ERROR(TakeWords(*spec, words.subspan(1), arguments));
   WEFT_RETURN_IF_ERROR(CheckTogether(*spec, arguments));
   return arguments;
@@ -163,7 +176,9 @@ std::string Help(Command command) {
     rows.push_back({absl::StrCat(flag.name, " ", flag.value), std::string(flag.help)});
   }
   return absl::StrCat(spec->summary, ".\n\nUsage: weft ", spec->name,
-                      spec->takes_model ? " MODEL.onnx" : "", " [FLAGS]\n\nFlags:\n",
+                      spec->takes_model ? " MODEL.onnx" : "",
+                      command == Command::kConformance ? " PLUGIN" : "", " [FLAGS]",
+                      command == Command::kLaunch ? " -- COMMAND..." : "", "\n\nFlags:\n",
                       Table(rows, "  "), "\nExamples:\n", spec->examples);
 }
 

@@ -14,7 +14,7 @@
 
 namespace weft::cli {
 
-enum class Command : uint8_t { kNone, kRun, kPlan, kWorker, kPlugins };
+enum class Command : uint8_t { kNone, kRun, kPlan, kWorker, kLaunch, kPlugins, kConformance };
 
 // A command line whose flags are each valid, and agree with one another.
 struct Arguments {
@@ -48,6 +48,17 @@ struct Arguments {
   std::string listen;
   std::string model_root;
   bool insecure = false;
+
+  int ranks = 0;
+  std::vector<std::string> rank_command;
+
+  std::string plugin;
+  std::vector<std::string> cases;
+  std::vector<std::string> skipped_cases;
+  std::vector<std::string> variables_a;  // "NAME=VALUE".
+  std::vector<std::string> variables_b;
+  uint64_t largest = 0;
+  int in_flight = 0;
 };
 
 // `words` are those after the program's name. Every error is InvalidArgument.

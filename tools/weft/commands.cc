@@ -7,8 +7,10 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "core/tensorweft.h"
+#include "tools/weft/conformance.h"
 #include "tools/weft/inputs.h"
 #include "tools/weft/interrupt.h"
+#include "tools/weft/launch/launch.h"
 #include "tools/weft/report.h"
 #include "tools/weft/steps.h"
 
@@ -155,8 +157,14 @@ absl::StatusOr<std::string> Execute(const Arguments& arguments) {
         return ShowPlan(arguments);
       case Command::kWorker:
         return Serve(arguments);
+      case Command::kLaunch:
+        WEFT_RETURN_IF_ERROR(Launch(arguments.ranks, arguments.rank_command));
+        return "";
       case Command::kPlugins:
         return Render(arguments, PluginReport{ListPlugins(), ListDevicePlugins()});
+      case Command::kConformance:
+        WEFT_RETURN_IF_ERROR(CheckConformance(arguments));
+        return "";
       case Command::kNone:
         break;
     }

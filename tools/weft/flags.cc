@@ -14,6 +14,7 @@ namespace {
 // Guards against a slip of the finger, such as a port given as a count.
 constexpr int kMaxWorkers = 1024;
 constexpr int kMaxThreads = 1024;
+constexpr int kMaxRanks = 512;
 
 template <typename T>
 absl::Status ParseNumber(std::string_view text, int least, T most, T& number) {
@@ -86,6 +87,21 @@ absl::Status AddSetting(std::string_view value, Arguments& arguments) {
 
 absl::Status SetMemoryLimit(std::string_view value, Arguments& arguments) {
   WEFT_ASSIGN_OR_RETURN(arguments.memory_limit, ParseBytes(value));
+  return absl::OkStatus();
+}
+
+absl::Status SetLargest(std::string_view value, Arguments& arguments) {
+  WEFT_ASSIGN_OR_RETURN(arguments.largest, ParseBytes(value));
+  if (arguments.largest >= kMiB && arguments.largest <= 64 * kGiB) return absl::OkStatus();
+  return InvalidArgument("\"", value, "\" is not from 1MiB to 64GiB");
+}
+
+template <auto kField>
+absl::Status AddVariable(std::string_view value, Arguments& arguments) {
+  if (const size_t equals = value.find('='); equals == std::string_view::npos || equals == 0) {
+    return InvalidArgument("\"", value, "\" is not a name, then \"=\", then a value");
+  }
+  (arguments.*kField).emplace_back(value);
   return absl::OkStatus();
 }
 
@@ -190,6 +206,13 @@ std::vector<CommandSpec> MakeCommands() {
            kDevice,
            kSetting,
        }},
+      {Command::kLaunch,
+       "launch",
+       false,
+       "Start the ranks of a Group on this machine, and end them all if one fails",
+       R"(  weft launch -n 4 -- python train.py --epochs 3
+)",
+       {{"-n", "N", "how many ranks to start", SetCount<&Arguments::ranks, kMaxRanks>}}},
       {Command::kPlugins,
        "plugins",
        false,
@@ -198,6 +221,33 @@ std::vector<CommandSpec> MakeCommands() {
   WEFT_PLUGIN_PATH=/opt/weft/plugins weft plugins --json
 )",
        {kJson}},
+      {Command::kConformance,
+       "conformance",
+       false,
+       "Test a transport plugin, given by file or name, between two processes",
+       R"(  weft conformance ./libweft_example.so
+  weft conformance shm --case Link --setting shm.ring_bytes=262144 --json
+  weft conformance gdr --device simulated --largest 9MiB --timeout 120
+)",
+       {
+           kJson,
+           {"--case", "TEXT,...", "run only the cases whose names hold one of these",
+            AddItems<&Arguments::cases>},
+           {"--skip", "TEXT,...", "leave out the cases whose names hold one of these",
+            AddItems<&Arguments::skipped_cases>},
+           kSetting,
+           {"--device", "NAME[,NAME]", "keep the tensors on GPUs: simulated, cuda or cuda:N",
+            SetText<&Arguments::device>},
+           {"--env-a", "NAME=VALUE", "a variable for side a's process; may be repeated",
+            AddVariable<&Arguments::variables_a>},
+           {"--env-b", "NAME=VALUE", "the same for side b", AddVariable<&Arguments::variables_b>},
+           {"--listen", "ADDRESS", "for a transport with a bootstrap (default: 127.0.0.1:0)",
+            SetText<&Arguments::listen>},
+           {"--largest", "SIZE", "try a tensor just over this size (default: 16MiB)", SetLargest},
+           {"--in-flight", "N", "start N transfers at once, each way (default: 2500)",
+            SetCount<&Arguments::in_flight, 100'000>},
+           {"--timeout", "SECONDS", "how long one call or wait may take (default: 20)", SetTimeout},
+       }},
   };
 }
 

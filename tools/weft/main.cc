@@ -16,6 +16,7 @@
 #include "core/tensorweft.h"
 #include "tools/weft/arguments.h"
 #include "tools/weft/commands.h"
+#include "tools/weft/conformance.h"
 #include "tools/weft/interrupt.h"
 #include "tools/weft/text.h"
 
@@ -64,7 +65,9 @@ absl::Status Main(const std::vector<std::string_view>& words) {
 }  // namespace weft::cli
 
 int main(int argc, char** argv) {
-  weft::cli::HandleInterrupts();
+  if (const auto status = weft::cli::ServeConformanceSide()) return *status;
+  // `weft launch` forks, so it must have no thread, and it passes signals on by itself.
+  if (argc < 2 || std::string_view(argv[1]) != "launch") weft::cli::HandleInterrupts();
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes is then an error like a full disk.
   // gRPC logs routine events, which would be mixed with the command's one message.
   absl::SetMinLogLevel(absl::LogSeverityAtLeast::kWarning);

@@ -1,180 +1,37 @@
 #include "core/transport/conformance/test_host.h"
 
-#include <gtest/gtest.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <condition_variable>
-#include <cstring>
-#include <deque>
+#include <cstdlib>
 #include <utility>
 
-#include "core/base/testing.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
+#include "core/base/status.h"
+#include "core/transport/conformance/test_devices.h"
+#include "core/transport/conformance/work_thread.h"
 
 namespace weft::conformance {
-namespace {
 
 using plugin::PeerId;
 
-constexpr size_t kGuardSize = 64;
-constexpr unsigned char kGuardByte = 0xa5;
-
-uint64_t PatternWord(uint64_t seed, uint64_t position) {
-  return (position + (seed << 40) + seed + 1) * 0x9e3779b97f4a7c15;
-}
-
-}  // namespace
-
-struct Outcome::State {
-  void Fire(const plugin::Status& result, std::string_view bytes) {
-    const std::lock_guard lock(mutex);
-    if (status) ADD_FAILURE() << "`done` fired twice";
-    status = ToAbslStatus(result);
-    options = bytes;
-    changed.notify_all();
-  }
-
-  std::mutex mutex;
-  std::condition_variable changed;
-  std::optional<absl::Status> status;
-  std::string options;
-};
-
-Outcome::Outcome() : state_(std::make_shared<State>()) {}
-
-plugin::StatusCallback Outcome::Done() const {
-  return [state = state_](const plugin::Status& status) { state->Fire(status, {}); };
-}
-
-plugin::OptionsCallback Outcome::DoneWithOptions() const {
-  return [state = state_](const plugin::Status& status, std::string_view options) {
-    state->Fire(status, options);
-  };
-}
-
-bool Outcome::fired() const {
-  const std::lock_guard lock(state_->mutex);
-  return state_->status.has_value();
-}
-
-bool Outcome::WaitFor(std::chrono::milliseconds limit) const {
-  std::unique_lock lock(state_->mutex);
-  return state_->changed.wait_for(lock, limit, [this] { return state_->status.has_value(); });
-}
-
-absl::Status Outcome::Wait() const {
-  if (!WaitFor(absl::ToChronoMilliseconds(testing::kPatience))) {
-    ADD_FAILURE() << "`done` never fired";
-    return absl::DeadlineExceededError("`done` never fired");
-  }
-  const std::lock_guard lock(state_->mutex);
-  return *state_->status;
-}
-
-std::string Outcome::options() const {
-  EXPECT_OK(Wait());
-  const std::lock_guard lock(state_->mutex);
-  return state_->options;
-}
-
-Block::Block(size_t size, size_t offset)
-    : memory_(new unsigned char[size + offset + 3 * kGuardSize]), size_(size) {
-  const size_t padding = -reinterpret_cast<uintptr_t>(memory_.get()) % 64;
-  data_ = memory_.get() + padding + kGuardSize + offset;
-  std::memset(data_ - kGuardSize, kGuardByte, size + 2 * kGuardSize);
-}
-
-bool Block::GuardsIntact() const {
-  return std::count(data_ - kGuardSize, data_, kGuardByte) == kGuardSize &&
-         std::count(data_ + size_, data_ + size_ + kGuardSize, kGuardByte) == kGuardSize;
-}
-
-void Fill(plugin::TensorView view, uint64_t seed) {
-  auto* bytes = static_cast<unsigned char*>(view.data);
-  uint64_t at = 0;
-  for (; at + 8 <= view.size; at += 8) {
-    const uint64_t word = PatternWord(seed, at);
-    std::memcpy(bytes + at, &word, 8);
-  }
-  for (; at < view.size; ++at) bytes[at] = PatternWord(seed, at) >> 56;
-}
-
-bool Holds(plugin::TensorView view, uint64_t seed) {
-  const auto* bytes = static_cast<const unsigned char*>(view.data);
-  uint64_t at = 0;
-  for (; at + 8 <= view.size; at += 8) {
-    const uint64_t word = PatternWord(seed, at);
-    if (std::memcmp(bytes + at, &word, 8) != 0) return false;
-  }
-  for (; at < view.size; ++at) {
-    if (bytes[at] != PatternWord(seed, at) >> 56) return false;
-  }
-  return true;
-}
-
-// A thread that runs work in order.
-class TestHost::Worker {
- public:
-  // Work that comes after Stop is dropped.
-  void Add(plugin::Callback<> work) {
-    const std::lock_guard lock(mutex_);
-    if (stopped_) return;
-    queue_.push_back(std::move(work));
-    changed_.notify_all();
-  }
-
-  void Freeze(bool frozen) {
-    const std::lock_guard lock(mutex_);
-    frozen_ = frozen;
-    changed_.notify_all();
-  }
-
-  // Runs what is queued first.
-  void Stop() {
-    std::unique_lock lock(mutex_);
-    stopping_ = true;
-    changed_.notify_all();
-    lock.unlock();
-    thread_.join();
-  }
-
- private:
-  void Run() {
-    std::unique_lock lock(mutex_);
-    while (true) {
-      changed_.wait(lock, [this] { return stopping_ || (!frozen_ && !queue_.empty()); });
-      if (queue_.empty()) break;
-      plugin::Callback<> work = std::move(queue_.front());
-      queue_.pop_front();
-      lock.unlock();
-      work();
-      lock.lock();
-    }
-    stopped_ = true;
-  }
-
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::deque<plugin::Callback<>> queue_;
-  bool frozen_ = false;
-  bool stopping_ = false;
-  bool stopped_ = false;
-  std::thread thread_{[this] { Run(); }};
-};
-
-TestHost::TestHost(Settings settings)
-    : settings_(std::move(settings)),
-      deferred_(std::make_shared<Worker>()),
-      mail_(std::make_shared<Worker>()),
+TestHost::TestHost(std::string_view name, Settings settings, TestHostOptions options)
+    : name_(name),
+      settings_(std::move(settings)),
+      referee_(std::move(options.referee)),
+      devices_(options.device ? std::make_unique<TestDevices>(std::move(options.device)) : nullptr),
+      deferred_(std::make_shared<WorkThread>()),
+      mail_(std::make_shared<WorkThread>()),
       wake_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {}
 
 absl::StatusOr<std::unique_ptr<TestHost>> TestHost::Create(const TransportRegistry& registry,
-                                                           std::string_view name,
-                                                           Settings settings) {
-  std::unique_ptr<TestHost> host(new TestHost(std::move(settings)));
+                                                           std::string_view name, Settings settings,
+                                                           TestHostOptions options) {
+  std::unique_ptr<TestHost> host(new TestHost(name, std::move(settings), std::move(options)));
   WEFT_ASSIGN_OR_RETURN(host->transport_, registry.Create(name, *host));
+  if (host->devices_) host->arena_watch_ = host->devices_->table().Inform(*host->transport_);
   if (host->transport_->polling() != nullptr) {
     host->poller_ = std::thread(&TestHost::Poll, host.get());
   }
@@ -183,23 +40,36 @@ absl::StatusOr<std::unique_ptr<TestHost>> TestHost::Create(const TransportRegist
 
 TestHost::~TestHost() {
   Freeze(false);
+  if (devices_) devices_->LetAllGo();
+  std::set<plugin::TeamId> teams;
   std::vector<PeerId> connected;
   std::vector<PeerId> channels = accepted();
   {
     const std::lock_guard lock(mutex_);
+    teams = teams_;
     for (const auto& [id, peer] : peers_) {
-      if (peer.twin != nullptr && !peer.disconnected) connected.push_back(id);
+      if (peer.twin && !peer.disconnected) connected.push_back(id);
     }
     channels.insert(channels.end(), dialled_.begin(), dialled_.end());
   }
-  for (const PeerId peer : connected) EXPECT_OK(Disconnect(peer).Wait());
+  // A team that has broken may say so.
+  for (const plugin::TeamId team : teams) Leave(team).Wait().IgnoreError();
+  for (const PeerId peer : connected) {
+    const absl::Status status = Disconnect(peer).Wait();
+    if (!status.ok()) referee_->Fault("Disconnect failed: ", status.message());
+  }
   for (const PeerId peer : channels) transport_->bootstrap()->HangUp(peer);
   stopping_ = true;
   eventfd_write(wake_, 1);
   if (poller_.joinable()) poller_.join();
   mail_->Stop();
   deferred_->Stop();
+  arena_watch_.reset();
   transport_.reset();
+  if (devices_ && devices_->blocks_in_use() != 0) {
+    referee_->Fault("the transport never freed ", devices_->blocks_in_use(),
+                    " of the blocks that it had from Devices::Allocate");
+  }
   close(wake_);
 }
 
@@ -234,24 +104,33 @@ Outcome TestHost::Dial(PeerId peer, std::string_view address, int64_t timeout_ms
     const std::lock_guard lock(mutex_);
     dialled_.push_back(peer);
   }
-  Outcome outcome;
+  Outcome outcome(referee_, "Dial");
   transport_->bootstrap()->Dial(peer, address, timeout_ms, outcome.Done());
   return outcome;
 }
 
 Outcome TestHost::Connect(PeerId peer, TestHost& twin, PeerId us, std::string_view secret,
                           std::string_view dialled_address) {
+  return Connect({peer, twin.transport().endpoint(), secret, dialled_address}, twin.MailboxFor(us));
+}
+
+TestHost::Mailbox TestHost::MailboxFor(PeerId peer) {
+  // The thread accepts no work once the host has gone.
+  return [this, peer, mail = mail_](std::string message) {
+    mail->Add([this, peer, message = std::move(message)]() mutable {
+      DeliverTwinMessage(peer, std::move(message));
+    });
+  };
+}
+
+Outcome TestHost::Connect(const plugin::PeerInfo& info, Mailbox twin) {
   {
     const std::lock_guard lock(mutex_);
-    Peer& state = peers_[peer];
-    state.twin_mail = twin.mail_;
-    state.twin = &twin;
-    state.us = us;
+    peers_[info.id].twin = std::move(twin);
   }
-  Outcome outcome;
-  const plugin::Endpoint endpoint = twin.transport().endpoint();
-  transport_->Connect({peer, endpoint, secret, dialled_address}, outcome.Done());
-  mail_->Add([this, peer] {
+  Outcome outcome(referee_, "Connect");
+  transport_->Connect(info, outcome.Done());
+  mail_->Add([this, peer = info.id] {
     std::unique_lock lock(mutex_);
     peers_[peer].connect_called = true;
     const auto early = std::exchange(peers_[peer].early_twin_messages, {});
@@ -262,14 +141,14 @@ Outcome TestHost::Connect(PeerId peer, TestHost& twin, PeerId us, std::string_vi
 }
 
 Outcome TestHost::Offer(PeerId peer, plugin::TransferId id, plugin::TensorView source) {
-  Outcome outcome;
+  Outcome outcome(referee_, "TransportOptionsFromTensor");
   transport_->TransportOptionsFromTensor(peer, id, source, outcome.DoneWithOptions());
   return outcome;
 }
 
 Outcome TestHost::Fetch(PeerId peer, plugin::TransferId id, plugin::TensorView destination,
                         std::string_view options) {
-  Outcome outcome;
+  Outcome outcome(referee_, "TensorFromTransportOptions");
   // A copy that dies at once, so that a sanitizer catches a transport that keeps the view.
   const std::vector<char> copy(options.begin(), options.end());
   transport_->TensorFromTransportOptions(peer, id, destination, {copy.data(), copy.size()},
@@ -278,13 +157,13 @@ Outcome TestHost::Fetch(PeerId peer, plugin::TransferId id, plugin::TensorView d
 }
 
 Outcome TestHost::Release(PeerId peer, plugin::TransferId id) {
-  Outcome outcome;
+  Outcome outcome(referee_, "Release");
   transport_->Release(peer, id, outcome.Done());
   return outcome;
 }
 
 Outcome TestHost::Disconnect(PeerId peer) {
-  Outcome outcome;
+  Outcome outcome(referee_, "Disconnect");
   transport_->Disconnect(peer, [this, peer, done = outcome.Done()](plugin::Status status) mutable {
     {
       const std::lock_guard lock(mutex_);
@@ -292,6 +171,32 @@ Outcome TestHost::Disconnect(PeerId peer) {
     }
     done(std::move(status));
   });
+  return outcome;
+}
+
+Outcome TestHost::Join(const plugin::TeamInfo& team) {
+  {
+    const std::lock_guard lock(mutex_);
+    teams_.insert(team.id);
+  }
+  Outcome outcome(referee_, "Join");
+  transport_->collectives()->Join(team, outcome.Done());
+  return outcome;
+}
+
+Outcome TestHost::Run(plugin::TeamId team, const plugin::Collective& collective) {
+  Outcome outcome(referee_, "Run");
+  transport_->collectives()->Run(team, collective, outcome.Done());
+  return outcome;
+}
+
+Outcome TestHost::Leave(plugin::TeamId team) {
+  {
+    const std::lock_guard lock(mutex_);
+    teams_.erase(team);
+  }
+  Outcome outcome(referee_, "Leave");
+  transport_->collectives()->Leave(team, outcome.Done());
   return outcome;
 }
 
@@ -325,22 +230,46 @@ absl::Status TestHost::failure(PeerId peer) const {
   return peers_[peer].failure;
 }
 
-std::optional<std::string> TestHost::Setting(std::string_view name) {
-  const auto found = settings_.find(name);
-  if (found == settings_.end()) return std::nullopt;
-  return found->second;
+std::set<std::string> TestHost::known_settings() const {
+  const std::lock_guard lock(mutex_);
+  return known_settings_;
 }
+
+std::optional<std::string> TestHost::Setting(std::string_view name) {
+  {
+    const std::lock_guard lock(mutex_);
+    known_settings_.emplace(name);
+  }
+  if (const auto found = settings_.find(name); found != settings_.end()) return found->second;
+  const std::string variable = absl::AsciiStrToUpper(
+      absl::StrReplaceAll(absl::StrCat("WEFT_", name_, "_", name), {{".", "_"}, {"-", "_"}}));
+  if (const char* value = std::getenv(variable.c_str())) return value;
+  return std::nullopt;
+}
+
+std::string TestHost::warnings() const {
+  const std::lock_guard lock(mutex_);
+  return warnings_;
+}
+
+void TestHost::Log(Severity severity, std::string_view message) {
+  const std::lock_guard lock(mutex_);
+  if (severity >= Severity::kWarning) absl::StrAppend(&warnings_, message, "\n");
+}
+
+plugin::Devices* TestHost::devices() { return devices_.get(); }
 
 void TestHost::Defer(plugin::Callback<> work) { deferred_->Add(std::move(work)); }
 
 void TestHost::SendToTwin(PeerId peer, std::string_view message) {
-  EXPECT_LE(message.size(), plugin::kMaxMessageSize);
-  const std::lock_guard lock(mutex_);
-  const Peer& state = peers_[peer];
-  ASSERT_NE(state.twin, nullptr) << "a twin message was sent before Connect";
-  state.twin_mail->Add([twin = state.twin, us = state.us, copy = std::string(message)]() mutable {
-    twin->DeliverTwinMessage(us, std::move(copy));
-  });
+  if (message.size() > plugin::kMaxMessageSize) {
+    return referee_->Fault("a twin message of ", message.size(), " bytes exceeds kMaxMessageSize");
+  }
+  std::unique_lock lock(mutex_);
+  const Mailbox twin = peers_[peer].twin;
+  lock.unlock();
+  if (!twin) return referee_->Fault("a twin message was sent before Connect");
+  twin(std::string(message));
 }
 
 void TestHost::DeliverTwinMessage(PeerId peer, std::string message) {
@@ -358,7 +287,10 @@ void TestHost::ReportFailure(PeerId peer, const plugin::Status& cause) {
 
 void TestHost::OnLinkMessage(PeerId peer, std::string_view message) {
   std::unique_lock lock(mutex_);
-  EXPECT_FALSE(peers_[peer].disconnected) << "a link message arrived after Disconnect";
+  if (peers_[peer].disconnected) {
+    lock.unlock();
+    return referee_->Fault("a link message arrived after Disconnect was done");
+  }
   if (!link_handler_) return peers_[peer].link_messages.push_back(std::string(message));
   lock.unlock();
   link_handler_(peer, message);

@@ -16,3 +16,9 @@ cc_library(
         "transport.h",
     ],
 )
+
+# For builds outside Bazel.
+filegroup(
+    name = "headers",
+    srcs = glob(["*.h"]),
+)
