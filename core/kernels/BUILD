@@ -1,10 +1,16 @@
-package(default_visibility = ["//core/kernels:__subpackages__"])
+package(default_visibility = [
+    "//core/kernels:__subpackages__",
+    "//plugins/cuda:__subpackages__",
+])
 
 cc_library(
     name = "kernels",
     srcs = ["builtin.cc"],
     hdrs = ["builtin.h"],
-    visibility = ["//core:__subpackages__"],
+    visibility = [
+        "//core:__subpackages__",
+        "//plugins/cuda:__subpackages__",
+    ],
     deps = [
         ":families",
         "//core/executor:kernel",
@@ -28,8 +34,11 @@ cc_library(
         "unary.cc",
         "views.cc",
     ],
-    hdrs = ["families.h"],
-    visibility = ["//visibility:private"],
+    hdrs = [
+        "families.h",
+        "gather.h",
+        "layout.h",
+    ],
     deps = [
         ":loops",
         ":support",
@@ -104,11 +113,21 @@ cc_library(
 )
 
 cc_library(
+    name = "product_shape",
+    srcs = ["product_shape.cc"],
+    hdrs = ["product_shape.h"],
+    deps = [":support"],
+)
+
+cc_library(
     name = "testing",
     testonly = True,
     srcs = ["testing.cc"],
     hdrs = ["testing.h"],
-    visibility = ["//core:__subpackages__"],
+    visibility = [
+        "//core:__subpackages__",
+        "//plugins/cuda:__subpackages__",
+    ],
     deps = [
         ":kernels",
         "//core/base:testing",

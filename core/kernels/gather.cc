@@ -1,5 +1,7 @@
 // Gather, GatherElements and GatherND.
 
+#include "core/kernels/gather.h"
+
 #include <algorithm>
 #include <cstring>
 
@@ -10,46 +12,6 @@
 
 namespace weft::kernels {
 namespace {
-
-// The elements of an int32 or int64 tensor, all known to be in range.
-class Indices {
- public:
-  // They index `count` axes of `data` in turn, from `axis` on.
-  static absl::StatusOr<Indices> Check(const Tensor& indices, const Tensor& data, int axis,
-                                       int count = 1) {
-    WEFT_RETURN_IF_ERROR(RequireInts(indices, "indices"));
-    const Indices result(indices);
-    for (int64_t i = 0; i < indices.size();) {
-      for (int a = axis; a < axis + count; ++a, ++i) {
-        const int64_t index = result.Raw(i);
-        const int64_t dim = data.dim(a);
-        if (index < -dim || index >= dim) {
-          return InvalidArgument("index ", index, " (element ", i,
-                                 " of the indices) is out of range [", -dim, ", ", dim - 1,
-                                 "] for axis ", a, " of ", data.type_string());
-        }
-      }
-    }
-    return result;
-  }
-
-  // Element `i`, counted from the start of an axis of size `dim`.
-  int64_t At(int64_t i, int64_t dim) const {
-    const int64_t index = Raw(i);
-    return index < 0 ? index + dim : index;
-  }
-
- private:
-  explicit Indices(const Tensor& tensor)
-      : data_(tensor.data()), wide_(tensor.dtype() == DType::kInt64) {}
-
-  int64_t Raw(int64_t i) const {
-    return wide_ ? static_cast<const int64_t*>(data_)[i] : static_cast<const int32_t*>(data_)[i];
-  }
-
-  const void* data_;
-  bool wide_;
-};
 
 // A memcpy that is a single move for the commonest elements.
 void CopyBlock(std::byte* to, const std::byte* from, int64_t bytes) {
@@ -66,9 +28,7 @@ absl::Status Gather(int axis, KernelContext& context) {
   const Tensor& data = context.input(0);
   const Tensor& given = context.input(1);
   WEFT_ASSIGN_OR_RETURN(const Indices indices, Indices::Check(given, data, axis));
-  Shape shape(data.shape().begin(), data.shape().begin() + axis);
-  for (const int64_t dim : given.shape()) shape.push_back(dim);
-  for (int a = axis + 1; a < data.rank(); ++a) shape.push_back(data.dim(a));
+  Shape shape = GatherShape(data, given, axis);
   WEFT_ASSIGN_OR_RETURN(Tensor * out, context.AllocateOutput(0, data.dtype(), std::move(shape)));
   if (out->size() == 0) return absl::OkStatus();
 
@@ -91,12 +51,7 @@ absl::Status Gather(int axis, KernelContext& context) {
 absl::Status GatherElements(int axis, KernelContext& context) {
   const Tensor& data = context.input(0);
   const Tensor& given = context.input(1);
-  bool fits = given.rank() == data.rank();
-  for (int a = 0; fits && a < data.rank(); ++a) fits = a == axis || given.dim(a) <= data.dim(a);
-  if (!fits) {
-    return InvalidArgument("indices ", FormatShape(given.shape()), " must have the rank of ",
-                           data.type_string(), ", and be no larger except along axis ", axis);
-  }
+  WEFT_RETURN_IF_ERROR(CheckGatherElements(data, given, axis));
   WEFT_ASSIGN_OR_RETURN(const Indices indices, Indices::Check(given, data, axis));
   WEFT_ASSIGN_OR_RETURN(Tensor * out, context.AllocateOutput(0, data.dtype(), given.shape()));
   if (out->size() == 0) return absl::OkStatus();
@@ -119,37 +74,13 @@ absl::Status GatherElements(int axis, KernelContext& context) {
   return absl::OkStatus();
 }
 
-KernelFactory AlongAxis(absl::Status (*compute)(int axis, KernelContext&)) {
-  return [compute](KernelSetup& setup) -> KernelOr {
-    WEFT_ASSIGN_OR_RETURN(const int64_t given, setup.attributes().Get<int64_t>("axis", 0));
-    return MakeKernel([compute, given](KernelContext& context) -> absl::Status {
-      WEFT_ASSIGN_OR_RETURN(const int axis, NormalizeAxis(given, context.input(0).rank()));
-      return compute(axis, context);
-    });
-  };
-}
-
 absl::Status GatherNd(int64_t batch_dims, KernelContext& context) {
   const Tensor& data = context.input(0);
   const Tensor& given = context.input(1);
-  const auto refuse = [&](std::string_view why) {
-    return InvalidArgument("indices ", FormatShape(given.shape()), " do not fit ",
-                           data.type_string(), " with batch_dims ", batch_dims, ": ", why);
-  };
-  if (batch_dims < 0 || batch_dims >= std::min(data.rank(), given.rank())) {
-    return refuse("batch_dims must be at least 0, and less than both ranks");
-  }
+  WEFT_ASSIGN_OR_RETURN(Shape shape, GatherNdShape(data, given, batch_dims));
   const auto batch = static_cast<int>(batch_dims);
-  if (!std::equal(data.shape().begin(), data.shape().begin() + batch, given.shape().begin())) {
-    return refuse("their batch dimensions differ");
-  }
-  if (given.shape().back() < 1 || given.shape().back() > data.rank() - batch) {
-    return refuse("their last size must be from 1 to the number of axes after the batch");
-  }
   const auto depth = static_cast<int>(given.shape().back());
   WEFT_ASSIGN_OR_RETURN(const Indices indices, Indices::Check(given, data, batch, depth));
-  Shape shape(given.shape().begin(), given.shape().end() - 1);
-  for (int a = batch + depth; a < data.rank(); ++a) shape.push_back(data.dim(a));
   WEFT_ASSIGN_OR_RETURN(Tensor * out, context.AllocateOutput(0, data.dtype(), std::move(shape)));
   if (out->size() == 0) return absl::OkStatus();
 
@@ -175,6 +106,72 @@ KernelOr CreateGatherNd(KernelSetup& setup) {
 }
 
 }  // namespace
+
+absl::StatusOr<Indices> Indices::Check(const Tensor& indices, const Tensor& data, int axis,
+                                       int count) {
+  WEFT_RETURN_IF_ERROR(RequireInts(indices, "indices"));
+  const Indices result(indices);
+  for (int64_t i = 0; i < indices.size();) {
+    for (int a = axis; a < axis + count; ++a, ++i) {
+      const int64_t index = result.Raw(i);
+      const int64_t dim = data.dim(a);
+      if (index < -dim || index >= dim) {
+        return InvalidArgument("index ", index, " (element ", i,
+                               " of the indices) is out of range [", -dim, ", ", dim - 1,
+                               "] for axis ", a, " of ", data.type_string());
+      }
+    }
+  }
+  return result;
+}
+
+Shape GatherShape(const Tensor& data, const Tensor& given, int axis) {
+  Shape shape(data.shape().begin(), data.shape().begin() + axis);
+  for (const int64_t dim : given.shape()) shape.push_back(dim);
+  for (int a = axis + 1; a < data.rank(); ++a) shape.push_back(data.dim(a));
+  return shape;
+}
+
+absl::Status CheckGatherElements(const Tensor& data, const Tensor& given, int axis) {
+  bool fits = given.rank() == data.rank();
+  for (int a = 0; fits && a < data.rank(); ++a) fits = a == axis || given.dim(a) <= data.dim(a);
+  if (!fits) {
+    return InvalidArgument("indices ", FormatShape(given.shape()), " must have the rank of ",
+                           data.type_string(), ", and be no larger except along axis ", axis);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Shape> GatherNdShape(const Tensor& data, const Tensor& given, int64_t batch_dims) {
+  const auto refuse = [&](std::string_view why) {
+    return InvalidArgument("indices ", FormatShape(given.shape()), " do not fit ",
+                           data.type_string(), " with batch_dims ", batch_dims, ": ", why);
+  };
+  if (batch_dims < 0 || batch_dims >= std::min(data.rank(), given.rank())) {
+    return refuse("batch_dims must be at least 0, and less than both ranks");
+  }
+  const auto batch = static_cast<int>(batch_dims);
+  if (!std::equal(data.shape().begin(), data.shape().begin() + batch, given.shape().begin())) {
+    return refuse("their batch dimensions differ");
+  }
+  if (given.shape().back() < 1 || given.shape().back() > data.rank() - batch) {
+    return refuse("their last size must be from 1 to the number of axes after the batch");
+  }
+  const auto depth = static_cast<int>(given.shape().back());
+  Shape shape(given.shape().begin(), given.shape().end() - 1);
+  for (int a = batch + depth; a < data.rank(); ++a) shape.push_back(data.dim(a));
+  return shape;
+}
+
+KernelFactory AlongAxis(std::function<absl::Status(int axis, KernelContext&)> compute) {
+  return [compute = std::move(compute)](KernelSetup& setup) -> KernelOr {
+    WEFT_ASSIGN_OR_RETURN(const int64_t given, setup.attributes().Get<int64_t>("axis", 0));
+    return MakeKernel([compute, given](KernelContext& context) -> absl::Status {
+      WEFT_ASSIGN_OR_RETURN(const int axis, NormalizeAxis(given, context.input(0).rank()));
+      return compute(axis, context);
+    });
+  };
+}
 
 void RegisterGather(KernelRegistry& registry) {
   registry.Register(PureOp("Gather", 2, 2, AlongAxis(Gather)));

@@ -1,5 +1,7 @@
 // Operators that rearrange elements of any type: Transpose, Expand, Tile, Slice, Split and Concat.
 
+#include "core/kernels/layout.h"
+
 #include <algorithm>
 #include <climits>
 #include <cstring>
@@ -14,8 +16,7 @@
 namespace weft::kernels {
 namespace {
 
-// Sets an output to input 0 as seen through `strides` from its element `first`.
-absl::Status SetStrided(KernelContext& context, int index, Shape shape, int64_t first,
+absl::Status CopyOnHost(KernelContext& context, int index, Shape shape, int64_t first,
                         const Shape& strides) {
   const Tensor& x = context.input(0);
   WEFT_ASSIGN_OR_RETURN(Tensor * out, context.AllocateOutput(index, x.dtype(), std::move(shape)));
@@ -23,7 +24,8 @@ absl::Status SetStrided(KernelContext& context, int index, Shape shape, int64_t 
   return absl::OkStatus();
 }
 
-absl::Status Transpose(const std::vector<int64_t>& perm, KernelContext& context) {
+absl::Status Transpose(const std::vector<int64_t>& perm, const StridedCopy& copy,
+                       KernelContext& context) {
   const Tensor& x = context.input(0);
   const int rank = x.rank();
   if (!perm.empty() && (perm.size() != rank || !NormalizeAxes(perm, rank).ok())) {
@@ -41,17 +43,17 @@ absl::Status Transpose(const std::vector<int64_t>& perm, KernelContext& context)
     strides[i] = dense[axis];
     if (shape[i] != 1) keeps_order &= std::exchange(previous, axis) < axis;
   }
-  if (!keeps_order) return SetStrided(context, 0, std::move(shape), 0, strides);
+  if (!keeps_order) return copy(context, 0, std::move(shape), 0, strides);
   context.SetOutput(0, x.View(std::move(shape)));
   return absl::OkStatus();
 }
 
-KernelOr CreateTranspose(KernelSetup& setup) {
+KernelOr CreateTranspose(const StridedCopy& copy, KernelSetup& setup) {
   WEFT_ASSIGN_OR_RETURN(const auto perm, setup.attributes().Get<std::vector<int64_t>>("perm", {}));
-  return MakeKernel([perm](KernelContext& context) { return Transpose(perm, context); });
+  return MakeKernel([=](KernelContext& context) { return Transpose(perm, copy, context); });
 }
 
-absl::Status Expand(KernelContext& context) {
+absl::Status Expand(const StridedCopy& copy, KernelContext& context) {
   const Tensor& x = context.input(0);
   WEFT_ASSIGN_OR_RETURN(const Shape wanted, ReadInts(context.input(1), "shape"));
   WEFT_ASSIGN_OR_RETURN(Shape shape, BroadcastShapes(x.shape(), wanted));
@@ -61,7 +63,11 @@ absl::Status Expand(KernelContext& context) {
     return absl::OkStatus();
   }
   const Shape strides = BroadcastStrides(x.shape(), shape.size());
-  return SetStrided(context, 0, std::move(shape), 0, strides);
+  return copy(context, 0, std::move(shape), 0, strides);
+}
+
+KernelOr CreateExpand(const StridedCopy& copy, KernelSetup&) {
+  return MakeKernel(std::bind_front(Expand, copy));
 }
 
 absl::Status Tile(KernelContext& context) {
@@ -117,7 +123,8 @@ struct SliceArguments {
   IntsArgument starts, ends, axes, steps;
 };
 
-absl::Status Slice(const SliceArguments& arguments, KernelContext& context) {
+absl::Status Slice(const SliceArguments& arguments, const StridedCopy& copy,
+                   KernelContext& context) {
   const Tensor& x = context.input(0);
   WEFT_ASSIGN_OR_RETURN(const Shape starts, arguments.starts.Read(context));
   WEFT_ASSIGN_OR_RETURN(const Shape ends, arguments.ends.Read(context));
@@ -148,10 +155,10 @@ absl::Status Slice(const SliceArguments& arguments, KernelContext& context) {
     // A step that is never taken may be large enough to overflow.
     if (extent.count > 1) strides[axis] *= steps[i];
   }
-  return SetStrided(context, 0, std::move(shape), first, strides);
+  return copy(context, 0, std::move(shape), first, strides);
 }
 
-KernelOr CreateSlice(KernelSetup& setup) {
+KernelOr CreateSlice(const StridedCopy& copy, KernelSetup& setup) {
   SliceArguments arguments;
   WEFT_ASSIGN_OR_RETURN(arguments.starts, IntsArgument::Create(setup, "starts", 1, 10));
   WEFT_ASSIGN_OR_RETURN(arguments.ends, IntsArgument::Create(setup, "ends", 2, 10));
@@ -159,7 +166,7 @@ KernelOr CreateSlice(KernelSetup& setup) {
   WEFT_ASSIGN_OR_RETURN(arguments.steps, IntsArgument::Create(setup, "steps", 4, 10));
   WEFT_RETURN_IF_ERROR(arguments.starts.Require());
   WEFT_RETURN_IF_ERROR(arguments.ends.Require());
-  return MakeKernel([arguments](KernelContext& context) { return Slice(arguments, context); });
+  return MakeKernel([=](KernelContext& context) { return Slice(arguments, copy, context); });
 }
 
 // Sizes that are equal, but for a smaller last one if `uneven` allows it.
@@ -182,7 +189,7 @@ absl::Status RequireParts(const Shape& sizes, int64_t dim, int parts) {
                          " among ", parts, " outputs");
 }
 
-KernelOr CreateSplit(KernelSetup& setup) {
+KernelOr CreateSplit(const StridedCopy& copy, KernelSetup& setup) {
   WEFT_ASSIGN_OR_RETURN(const int64_t given, setup.attributes().Get<int64_t>("axis", 0));
   WEFT_ASSIGN_OR_RETURN(const auto split, IntsArgument::Create(setup, "split", 1, 13));
   const int parts = setup.num_outputs();
@@ -205,28 +212,10 @@ KernelOr CreateSplit(KernelSetup& setup) {
     for (int i = 0; i < parts; start += sizes[i++]) {
       if (!context.has_output(i)) continue;
       shape[axis] = sizes[i];
-      WEFT_RETURN_IF_ERROR(SetStrided(context, i, shape, start * strides[axis], strides));
+      WEFT_RETURN_IF_ERROR(copy(context, i, shape, start * strides[axis], strides));
     }
     return absl::OkStatus();
   });
-}
-
-absl::StatusOr<Shape> ConcatShape(const KernelContext& context, int axis) {
-  const Tensor& first = context.input(0);
-  Shape shape = first.shape();
-  for (int i = 1; i < context.num_inputs(); ++i) {
-    const Tensor& x = context.input(i);
-    bool fits = x.rank() == first.rank();
-    for (int a = 0; fits && a < x.rank(); ++a) fits = a == axis || x.dim(a) == first.dim(a);
-    if (!fits) {
-      return InvalidArgument("input ", i, " is ", x.type_string(), ", but input 0 is ",
-                             first.type_string(), "; they may differ only along axis ", axis);
-    }
-    if (__builtin_add_overflow(shape[axis], x.dim(axis), &shape[axis])) {
-      return InvalidArgument("the result is too large to exist");
-    }
-  }
-  return shape;
 }
 
 absl::Status Concat(int64_t given, KernelContext& context) {
@@ -267,19 +256,41 @@ KernelOr CreateConcat(KernelSetup& setup) {
 
 }  // namespace
 
-void RegisterLayout(KernelRegistry& registry) {
-  registry.Register(PureOp("Transpose", 1, 1, CreateTranspose));
-  registry.Register(PureOp("Expand", 2, 2, Stateless(Expand)));
-  registry.Register(PureOp("Tile", 2, 2, Stateless(Tile)));
-  registry.Register(PureOp("Slice", 1, 1, CreateSlice));
-  registry.Register(Since(10, PureOp("Slice", 3, 5, CreateSlice)));
-  registry.Register(PureOp("Concat", 1, INT_MAX, CreateConcat));
+absl::StatusOr<Shape> ConcatShape(const KernelContext& context, int axis) {
+  const Tensor& first = context.input(0);
+  Shape shape = first.shape();
+  for (int i = 1; i < context.num_inputs(); ++i) {
+    const Tensor& x = context.input(i);
+    bool fits = x.rank() == first.rank();
+    for (int a = 0; fits && a < x.rank(); ++a) fits = a == axis || x.dim(a) == first.dim(a);
+    if (!fits) {
+      return InvalidArgument("input ", i, " is ", x.type_string(), ", but input 0 is ",
+                             first.type_string(), "; they may differ only along axis ", axis);
+    }
+    if (__builtin_add_overflow(shape[axis], x.dim(axis), &shape[axis])) {
+      return InvalidArgument("the result is too large to exist");
+    }
+  }
+  return shape;
+}
 
-  KernelDef split = PureOp("Split", 1, 1, CreateSplit);
+void RegisterStridedCopies(KernelRegistry& registry, const StridedCopy& copy) {
+  registry.Register(PureOp("Transpose", 1, 1, std::bind_front(CreateTranspose, copy)));
+  registry.Register(PureOp("Expand", 2, 2, std::bind_front(CreateExpand, copy)));
+  registry.Register(PureOp("Slice", 1, 1, std::bind_front(CreateSlice, copy)));
+  registry.Register(Since(10, PureOp("Slice", 3, 5, std::bind_front(CreateSlice, copy))));
+
+  KernelDef split = PureOp("Split", 1, 1, std::bind_front(CreateSplit, copy));
   split.max_outputs = INT_MAX;
   registry.Register(split);
   split.max_inputs = 2;
   registry.Register(Since(13, split));
+}
+
+void RegisterLayout(KernelRegistry& registry) {
+  RegisterStridedCopies(registry, CopyOnHost);
+  registry.Register(PureOp("Tile", 2, 2, Stateless(Tile)));
+  registry.Register(PureOp("Concat", 1, INT_MAX, CreateConcat));
 }
 
 }  // namespace weft::kernels

@@ -43,6 +43,7 @@ cc_library(
         "//core/executor:kernel",
         "//core/graph",
         "//core/graph/rewrite:fused_ops",
+        "//core/kernels:product_shape",
         "//core/kernels:support",
         "//core/tensor",
         "@conda//:onednn",

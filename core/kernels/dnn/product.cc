@@ -9,30 +9,8 @@
 #include "core/kernels/support.h"
 
 namespace weft::dnn {
-namespace {
 
-std::span<const int64_t> BatchOf(const Shape& shape) {
-  return std::span(shape).first(std::max<size_t>(shape.size(), 2) - 2);
-}
-
-}  // namespace
-
-absl::StatusOr<Shape> ProductShape(const Shape& a, const Shape& b) {
-  const auto refuse = [&](const auto&... why) {
-    return InvalidArgument("cannot multiply ", FormatShape(a), " by ", FormatShape(b), ": ",
-                           why...);
-  };
-  if (a.empty() || b.empty()) return refuse("a scalar is not a matrix");
-  const int64_t rows = b[BatchOf(b).size()];
-  if (a.back() != rows) {
-    return refuse("the first has ", a.back(), " columns, but the second has ", rows, " rows");
-  }
-  absl::StatusOr<Shape> shape = kernels::BroadcastShapes(BatchOf(a), BatchOf(b));
-  if (!shape.ok()) return refuse("their leading dimensions cannot be broadcast together");
-  if (a.size() > 1) shape->push_back(a[a.size() - 2]);
-  if (b.size() > 1) shape->push_back(b.back());
-  return shape;
-}
+using kernels::BatchOf;
 
 Strided BroadcastBatch(const Strided& operand, Shape batch) {
   batch.insert(batch.end(), operand.dims.end() - 2, operand.dims.end());

@@ -8,11 +8,11 @@
 #include "absl/status/statusor.h"
 #include "core/kernels/dnn/onednn.h"
 #include "core/kernels/dnn/strided.h"
+#include "core/kernels/product_shape.h"
 
 namespace weft::dnn {
 
-// The shape of the product, or an error that says why there is none.
-absl::StatusOr<Shape> ProductShape(const Shape& a, const Shape& b);
+using kernels::ProductShape;
 
 // `operand`, of rank 2 or more, with its leading axes broadcast to `batch`.
 Strided BroadcastBatch(const Strided& operand, Shape batch);

@@ -72,11 +72,6 @@ void TransposeEach(const Tensor& x, int64_t rows, int64_t columns, Tensor& y) {
 
 }  // namespace
 
-bool BroadcastsTo(std::span<const int64_t> shape, const Shape& target) {
-  const absl::StatusOr<Shape> both = kernels::BroadcastShapes(shape, target);
-  return both.ok() && *both == target;
-}
-
 Strided Strided::Of(const Tensor& tensor) {
   return {tensor.data<float>(), tensor.shape(), kernels::StridesOf(tensor.shape())};
 }

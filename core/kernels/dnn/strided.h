@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "core/kernels/dnn/activation.h"
+#include "core/kernels/product_shape.h"
 #include "core/tensor/tensor.h"
 
 namespace weft::dnn {
@@ -20,8 +21,7 @@ inline int64_t GrainFor(int64_t elements) {
   return 1 + (kElementsWorthAThread / std::max<int64_t>(elements, 1));
 }
 
-// Whether NumPy would broadcast `shape` to exactly `target`.
-bool BroadcastsTo(std::span<const int64_t> shape, const Shape& target);
+using kernels::BroadcastsTo;
 
 // Does not own its elements.
 struct Strided {
