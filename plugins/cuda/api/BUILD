@@ -20,3 +20,12 @@ cc_library(
         "@cuda//:headers",
     ],
 )
+
+cc_library(
+    name = "blas",
+    hdrs = ["blas.h"],
+    deps = [
+        ":library",
+        "@cuda//:headers",
+    ],
+)

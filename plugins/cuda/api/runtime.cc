@@ -1,6 +1,8 @@
 #include "plugins/cuda/api/runtime.h"
 
-#include <cuda.h>
+#include <cudaTypedefs.h>
+
+#include <thread>
 
 #include "absl/base/no_destructor.h"
 #include "absl/strings/str_cat.h"
@@ -10,12 +12,15 @@ namespace {
 
 constexpr int kMajorVersion = CUDART_VERSION / 1000;
 
-bool ThreadHasContext(const RuntimeApi& api) {
+bool ThreadHasContext(const RuntimeApi& api, int usable_device) {
   static const auto get_current = [&] {
+    // On another thread, since the search may itself give a thread a context.
     void* function = nullptr;
-    api.cudaGetDriverEntryPointByVersion("cuCtxGetCurrent", &function, CUDART_VERSION,
-                                         cudaEnableDefault, nullptr);
-    return reinterpret_cast<decltype(&cuCtxGetCurrent)>(function);
+    std::thread([&] {
+      if (api.cudaSetDevice(usable_device) != cudaSuccess) return;
+      function = api.FindInDriver("cuCtxGetCurrent");
+    }).join();
+    return reinterpret_cast<PFN_cuCtxGetCurrent_v4000>(function);
   }();
   CUcontext context = nullptr;
   return get_current != nullptr && get_current(&context) == CUDA_SUCCESS && context != nullptr;
@@ -56,8 +61,15 @@ absl::Status RuntimeApi::Check(cudaError_t error, std::string_view what) const {
                                    cudaGetErrorName(error), ")"));
 }
 
+void* RuntimeApi::FindInDriver(const char* name) const {
+  void* function = nullptr;
+  cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault, nullptr);
+  return function;
+}
+
 CurrentDevice::CurrentDevice(const RuntimeApi& api, int index) : api_(api) {
-  if (ThreadHasContext(api) && api.cudaGetDevice(&previous_) == cudaSuccess && previous_ == index) {
+  if (ThreadHasContext(api, index) && api.cudaGetDevice(&previous_) == cudaSuccess &&
+      previous_ == index) {
     previous_ = -1;
     return;
   }

@@ -12,14 +12,12 @@
 
 #define WEFT_CUDA_RUNTIME_FUNCTIONS(F)  \
   F(cudaDeviceFlushGPUDirectRDMAWrites) \
-  F(cudaDeviceGetAttribute)             \
   F(cudaDeviceGetPCIBusId)              \
   F(cudaEventCreateWithFlags)           \
   F(cudaEventDestroy)                   \
   F(cudaEventQuery)                     \
   F(cudaEventRecord)                    \
   F(cudaFree)                           \
-  F(cudaFuncGetAttributes)              \
   F(cudaGetDevice)                      \
   F(cudaGetDeviceCount)                 \
   F(cudaGetDeviceProperties)            \
@@ -57,6 +55,9 @@ struct RuntimeApi {
 
   // "`what` failed: out of memory (cudaErrorMemoryAllocation)", unless `error` is cudaSuccess.
   absl::Status Check(cudaError_t error, std::string_view what) const;
+
+  // A function of the driver, as it was in CUDA 12.0, or null. The thread must have chosen a GPU.
+  void* FindInDriver(const char* name) const;
 };
 
 // Makes a GPU the calling thread's current one for a scope.

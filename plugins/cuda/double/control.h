@@ -4,9 +4,9 @@
 // The double reads three variables when it starts, so that they reach child processes:
 //
 //   WEFT_CUDA_DOUBLE_DEVICES      How many GPUs there are. The default is 8; 0 means no driver.
-//   WEFT_CUDA_DOUBLE_MEMORY_MIB   Each GPU's memory, such as "1024,1,1024". The last one repeats.
-//   WEFT_CUDA_DOUBLE_LATENESS_US  How long an idle stream waits before it starts. The default is
-//   200.
+//   WEFT_CUDA_DOUBLE_MEMORY_MIB   Each GPU's memory, such as "1024,1,1024". The last repeats. 2048
+//   by default. WEFT_CUDA_DOUBLE_LATENESS_US  How long an idle stream waits before it starts. The
+//   default is 200.
 
 #ifndef PLUGINS_CUDA_DOUBLE_CONTROL_H_
 #define PLUGINS_CUDA_DOUBLE_CONTROL_H_

@@ -1,0 +1,25 @@
+cc_library(
+    name = "kernels",
+    srcs = [
+        "elementwise.cc",
+        "families.h",
+        "gpu.cc",
+        "gpu.h",
+        "movement.cc",
+        "operators.cc",
+        "products.cc",
+        "rows.cc",
+        "view.h",
+    ],
+    hdrs = ["operators.h"],
+    visibility = ["//plugins/cuda:__subpackages__"],
+    deps = [
+        "//core/executor:device_plugin",
+        "//core/graph/rewrite:fused_ops",
+        "//core/kernels:families",
+        "//core/kernels:product_shape",
+        "//core/kernels:support",
+        "//plugins/cuda/device",
+        "//plugins/cuda/device_code",
+    ],
+)
