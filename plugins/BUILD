@@ -1,3 +1,5 @@
+load("@cuda//:defs.bzl", "if_cuda")
+
 # Programs put this in `data` to find every plugin among their runfiles.
 filegroup(
     name = "plugins",
@@ -5,6 +7,6 @@ filegroup(
         "//plugins/gdr:plugin",
         "//plugins/grpc:plugin",
         "//plugins/shm:plugin",
-    ],
+    ] + if_cuda(["//plugins/cuda:plugin"]),
     visibility = ["//visibility:public"],
 )
