@@ -32,32 +32,13 @@ bool IsChild(pid_t pid) {
   return waitid(P_PID, pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0;
 }
 
-// The workers are the only children. The Cluster cannot be asked to stop them, as it may still be
-// starting them.
-void KillChildren() {
-  DIR* processes = opendir("/proc");
-  if (processes == nullptr) return;
-  while (const dirent* entry = readdir(processes)) {
-    pid_t pid = 0;
-    if (absl::SimpleAtoi(entry->d_name, &pid) && IsChild(pid)) kill(pid, SIGKILL);
-  }
-  closedir(processes);
-}
-
-// Returns whether none is left.
-bool ReapChildren() {
-  pid_t reaped = 0;
-  do {
-    reaped = waitpid(-1, nullptr, WNOHANG);
-  } while (reaped > 0);
-  return reaped < 0;
-}
-
 void AwaitInterrupt(sigset_t signals) {
   int signal = 0;
   sigwait(&signals, &signal);
   GetState().interrupted.Cancel();
   const absl::Time deadline = absl::Now() + kGrace;
+  // The workers are the only children. The Cluster cannot be asked to stop them, as it may still be
+  // starting them.
   while ((!ReapChildren() || GetState().needs_cleanup) && absl::Now() < deadline) {
     KillChildren();
     absl::SleepFor(absl::Milliseconds(5));
@@ -71,6 +52,24 @@ void AwaitInterrupt(sigset_t signals) {
 }
 
 }  // namespace
+
+void KillChildren() {
+  DIR* processes = opendir("/proc");
+  if (processes == nullptr) return;
+  while (const dirent* entry = readdir(processes)) {
+    pid_t pid = 0;
+    if (absl::SimpleAtoi(entry->d_name, &pid) && IsChild(pid)) kill(pid, SIGKILL);
+  }
+  closedir(processes);
+}
+
+bool ReapChildren() {
+  pid_t reaped = 0;
+  do {
+    reaped = waitpid(-1, nullptr, WNOHANG);
+  } while (reaped > 0);
+  return reaped < 0;
+}
 
 void HandleInterrupts() {
   sigset_t signals;

@@ -20,6 +20,11 @@ absl::Status RunWithCleanup(absl::FunctionRef<absl::Status(const Cancellation&)>
 // interrupt may have caused that.
 void YieldToInterrupt();
 
+// Sends SIGKILL to each of this process's children.
+void KillChildren();
+// Reaps those that have ended, and returns whether none is left.
+bool ReapChildren();
+
 }  // namespace weft::cli
 
 #endif  // TOOLS_WEFT_INTERRUPT_H_
