@@ -1,0 +1,301 @@
+#include "plugins/nccl/nccl_transport.h"
+
+#include <map>
+#include <mutex>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "core/transport/sdk/drain.h"
+#include "plugins/nccl/gpu_claim.h"
+#include "plugins/nccl/team.h"
+
+namespace weft::plugin::nccl {
+namespace {
+
+constexpr int64_t kDefaultTimeoutMs = 120'000;
+constexpr int64_t kLongestTimeoutMs = 86'400'000;
+// A peer sends at most a vote and an end for each Join that we have yet to make.
+constexpr size_t kMaxEarlyMessages = 256;
+
+// FNV-1a. The host has authenticated the channel, so this need only tell pairs apart.
+uint64_t Digest(std::string_view secret) {
+  uint64_t digest = 0xcbf29ce484222325;
+  for (const unsigned char byte : secret) digest = (digest ^ byte) * 0x100000001b3;
+  return digest;
+}
+
+// A receiver needs nothing but the id, so the options only confirm what it knows.
+std::string OptionsFor(TransferId id, uint64_t size) { return Encode({0, Want{id, size}}); }
+
+class NcclTransport final : public Transport, Collectives {
+ public:
+  NcclTransport(Environment& environment, Libraries libraries, std::chrono::milliseconds timeout)
+      : environment_(environment), libraries_(std::move(libraries)), timeout_(timeout) {}
+
+  Endpoint endpoint() const override {
+    return absl::StrCat("NCCL ", libraries_.version, ", protocol ", kProtocolVersion);
+  }
+  bool Moves(MemoryKind kind) const override { return kind == MemoryKind::kGpu; }
+  Collectives* collectives() override { return this; }
+
+  void Connect(const PeerInfo& info, StatusCallback done) override {
+    if (info.endpoint != endpoint()) {
+      return done({Code::kFailedPrecondition,
+                   absl::StrCat("this host has ", endpoint(), ", but its peer has ",
+                                absl::CHexEscape(info.endpoint.substr(0, 64)),
+                                "; install the same on both")});
+    }
+    const uint64_t digest = Digest(info.secret);
+    std::unique_lock lock(mutex_);
+    const auto [peer, added] = peers_.try_emplace(info.id, Peer{.secret_digest = digest});
+    if (added) peer->second.connecting = std::move(done);
+    lock.unlock();
+    if (!added) return done({Code::kFailedPrecondition, "the peer is connected already"});
+    environment_.SendToTwin(info.id, Encode({0, Hello{digest}}));
+  }
+
+  void Disconnect(PeerId id, StatusCallback done) override {
+    StatusCallback connecting;
+    Seat seat;
+    {
+      const std::lock_guard lock(mutex_);
+      if (const auto peer = peers_.find(id); peer != peers_.end()) {
+        // The peer is kept until its team has ended, so that a late Release waits for that.
+        peer->second.connected = false;
+        connecting = std::move(peer->second.connecting);
+        seat = peer->second.seat;
+      }
+    }
+    if (connecting) connecting({Code::kCancelled, "the peer was disconnected"});
+    auto forget = [this, id, done = std::move(done)]() mutable {
+      Erase(peers_, id);
+      done({});
+    };
+    seat.team ? seat.team->Lose(seat.rank, std::move(forget)) : forget();
+  }
+
+  void OnTwinMessage(PeerId id, std::string_view bytes) override {
+    std::optional<Envelope> envelope = Decode(bytes);
+    std::unique_lock lock(mutex_);
+    const auto found = peers_.find(id);
+    if (found == peers_.end()) return;
+    Peer& peer = found->second;
+    if (peer.connecting) {
+      const Hello* hello = envelope ? std::get_if<Hello>(&envelope->message) : nullptr;
+      const bool greeted = hello != nullptr && hello->secret_digest == peer.secret_digest;
+      peer.connected = greeted;
+      StatusCallback done = std::move(peer.connecting);
+      lock.unlock();
+      return done(greeted ? Status()
+                          : Status(Code::kPermissionDenied, "the peer lacks this pair's secret"));
+    }
+    if (!peer.connected) return;
+    if (!envelope || peer.early.size() == kMaxEarlyMessages) {
+      lock.unlock();
+      const Status violation = Violation(envelope ? "it says too much" : "a message is malformed");
+      return environment_.ReportFailure(id, violation);
+    }
+    if (envelope->join > peer.joins) return peer.early.push_back(*std::move(envelope));
+    // Anything else is for a team that has ended. Delivering calls nothing back.
+    if (envelope->join == peer.seat.join && peer.seat.team != nullptr) {
+      peer.seat.team->Deliver(peer.seat.rank, std::move(envelope->message));
+    }
+  }
+
+  void TransportOptionsFromTensor(PeerId peer, TransferId id, TensorView source,
+                                  OptionsCallback done) override {
+    const Seat seat = FindSeat(peer);
+    if (seat.team == nullptr) return done(NoTeam(peer), {});
+    seat.team->Offer(seat.rank, id, source,
+                     [id, size = source.size, done = std::move(done)](Status status) mutable {
+                       const std::string options = status.ok() ? OptionsFor(id, size) : "";
+                       done(std::move(status), options);
+                     });
+  }
+
+  void TensorFromTransportOptions(PeerId peer, TransferId id, TensorView destination,
+                                  TransportOptions options, StatusCallback done) override {
+    const Seat seat = FindSeat(peer);
+    if (seat.team == nullptr) return done(NoTeam(peer));
+    if (options != OptionsFor(id, destination.size)) {
+      return done({Code::kInvalidArgument, absl::StrCat("the options are not those of transfer ",
+                                                        id, " of ", destination.size, " bytes")});
+    }
+    seat.team->Fetch(seat.rank, id, destination, std::move(done));
+  }
+
+  void Release(PeerId peer, TransferId id, StatusCallback done) override {
+    const Seat seat = FindSeat(peer);
+    seat.team ? seat.team->Release(seat.rank, id, std::move(done)) : done(NoTeam(peer));
+  }
+
+  void Join(const TeamInfo& info, StatusCallback done) override {
+    Team::Options options = {.rank = info.rank, .device = info.device, .timeout = timeout_};
+    std::unique_lock lock(mutex_);
+    Status status = CheckTeam(info);
+    if (status.ok() && (options.gpu_claim = ClaimGpu(info.device)) == nullptr) {
+      status = {Code::kFailedPrecondition,
+                absl::StrCat("GPU ", info.device, " already serves an NCCL team in this process")};
+    }
+    // Even a Join that fails is counted, since the peers count theirs.
+    for (const PeerId id : info.peers) {
+      Peer* peer = FindConnected(id);
+      options.members.push_back(peer ? Team::Member{id, ++peer->joins} : Team::Member{});
+    }
+    const std::vector<Team::Member> members = options.members;
+    std::shared_ptr<Team> team;
+    if (status.ok()) {
+      team = std::make_shared<Team>(environment_, libraries_, std::move(options), std::move(done));
+      Team::Start(team);
+      teams_[info.id] = team;
+    }
+    for (int rank = 0; rank < members.size(); ++rank) {
+      if (members[rank].peer != 0) Admit(peers_.at(members[rank].peer), team, rank);
+    }
+    lock.unlock();
+    if (team == nullptr) Refuse(info.rank, members, status, std::move(done));
+  }
+
+  bool Supports(const Collective& collective) override { return ElementSize(collective) != 0; }
+
+  void Run(TeamId id, const Collective& collective, StatusCallback done) override {
+    if (const std::shared_ptr<Team> team = FindTeam(id)) {
+      return team->Run(collective, std::move(done));
+    }
+    done({Code::kFailedPrecondition, absl::StrCat("this host is not in NCCL team ", id)});
+  }
+
+  void Cancel(TeamId id, uint64_t collective) override {
+    if (const std::shared_ptr<Team> team = FindTeam(id)) team->Cancel(collective);
+  }
+
+  void Leave(TeamId id, StatusCallback done) override {
+    const std::shared_ptr<Team> team = FindTeam(id);
+    if (team == nullptr) return done({});
+    team->Leave([this, id, done = std::move(done)]() mutable {
+      Erase(teams_, id);
+      done({});
+    });
+  }
+
+ private:
+  // A peer's place in the last team that took it in.
+  struct Seat {
+    std::shared_ptr<Team> team;
+    int rank = 0;
+    uint64_t join = 0;
+  };
+
+  struct Peer {
+    uint64_t secret_digest = 0;
+    StatusCallback connecting;
+    bool connected = false;
+    uint64_t joins = 0;
+    Seat seat;
+    std::vector<Envelope> early;  // For Joins that this host has yet to make.
+  };
+
+  static Status NoTeam(PeerId peer) {
+    return {Code::kFailedPrecondition, absl::StrCat("peer ", peer, " is in no NCCL team")};
+  }
+
+  // With the lock held.
+  Status CheckTeam(const TeamInfo& info) {
+    if (environment_.devices() == nullptr) return {Code::kFailedPrecondition, "it has no GPU"};
+    const std::set<PeerId> distinct(info.peers.begin(), info.peers.end());
+    if (teams_.contains(info.id) || info.rank < 0 || info.rank >= info.peers.size() ||
+        info.peers[info.rank] != 0 || distinct.size() != info.peers.size()) {
+      return {Code::kInvalidArgument,
+              "a team needs a new id, distinct peers, and a 0 for this host at its rank"};
+    }
+    for (const PeerId id : info.peers) {
+      if (id == 0) continue;
+      const Peer* peer = FindConnected(id);
+      if (peer == nullptr) return NotConnected(id);
+      if (peer->seat.team != nullptr && !peer->seat.team->ended()) {
+        return {Code::kFailedPrecondition, absl::StrCat("peer ", id, " is already in a team")};
+      }
+    }
+    return {};
+  }
+
+  // Gives `team` the messages that came before this Join. With no team, it drops them.
+  static void Admit(Peer& peer, const std::shared_ptr<Team>& team, int rank) {
+    if (team != nullptr) peer.seat = {team, rank, peer.joins};
+    for (Envelope& envelope : std::exchange(peer.early, {})) {
+      if (envelope.join > peer.joins) {
+        peer.early.push_back(std::move(envelope));
+      } else if (team != nullptr) {
+        team->Deliver(rank, std::move(envelope.message));
+      }
+    }
+  }
+
+  // Votes against a team.
+  void Refuse(int rank, const std::vector<Team::Member>& members, const Status& why,
+              StatusCallback done) {
+    const Status cause(why.code(),
+                       absl::StrCat("rank ", rank, " cannot join an NCCL team: ", why.message()));
+    for (const Team::Member& member : members) {
+      if (member.peer != 0) environment_.SendToTwin(member.peer, Encode({member.join, End{cause}}));
+    }
+    done(cause);
+  }
+
+  // With the lock held.
+  Peer* FindConnected(PeerId id) {
+    const auto peer = peers_.find(id);
+    return peer != peers_.end() && peer->second.connected ? &peer->second : nullptr;
+  }
+
+  Seat FindSeat(PeerId id) {
+    const std::lock_guard lock(mutex_);
+    const auto peer = peers_.find(id);
+    return peer != peers_.end() ? peer->second.seat : Seat();
+  }
+
+  std::shared_ptr<Team> FindTeam(TeamId id) {
+    const std::lock_guard lock(mutex_);
+    const auto team = teams_.find(id);
+    return team != teams_.end() ? team->second : nullptr;
+  }
+
+  template <typename Map>
+  void Erase(Map& map, uint64_t key) {
+    const std::lock_guard lock(mutex_);
+    map.erase(key);
+  }
+
+  Environment& environment_;
+  const Libraries libraries_;
+  const std::chrono::milliseconds timeout_;
+
+  std::mutex mutex_;
+  std::map<PeerId, Peer> peers_;
+  std::map<TeamId, std::shared_ptr<Team>> teams_;
+};
+
+}  // namespace
+
+Status CreateTransport(Environment& environment, std::unique_ptr<Transport>* transport) {
+  int64_t timeout_ms = kDefaultTimeoutMs;
+  if (const std::optional<std::string> text = environment.Setting("timeout_ms");
+      text &&
+      (!absl::SimpleAtoi(*text, &timeout_ms) || timeout_ms < 1 || timeout_ms > kLongestTimeoutMs)) {
+    return {Code::kInvalidArgument,
+            absl::StrCat("the setting nccl.timeout_ms is \"", *text,
+                         "\", but must be a number from 1 to ", kLongestTimeoutMs, " (a day)")};
+  }
+  Libraries libraries;
+  if (Status status = Libraries::Load(&libraries); !status.ok()) return status;
+  *transport = std::make_unique<NcclTransport>(environment, std::move(libraries),
+                                               std::chrono::milliseconds(timeout_ms));
+  return {};
+}
+
+}  // namespace weft::plugin::nccl
