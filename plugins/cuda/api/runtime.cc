@@ -2,6 +2,7 @@
 
 #include <cudaTypedefs.h>
 
+#include <atomic>
 #include <thread>
 
 #include "absl/base/no_destructor.h"
@@ -13,15 +14,15 @@ namespace {
 constexpr int kMajorVersion = CUDART_VERSION / 1000;
 
 bool ThreadHasContext(const RuntimeApi& api, int usable_device) {
-  static const auto get_current = [&] {
+  static std::atomic<void*> function = nullptr;
+  if (function == nullptr) {
     // On another thread, since the search may itself give a thread a context.
-    void* function = nullptr;
     std::thread([&] {
       if (api.cudaSetDevice(usable_device) != cudaSuccess) return;
       function = api.FindInDriver("cuCtxGetCurrent");
     }).join();
-    return reinterpret_cast<PFN_cuCtxGetCurrent_v4000>(function);
-  }();
+  }
+  const auto get_current = reinterpret_cast<PFN_cuCtxGetCurrent_v4000>(function.load());
   CUcontext context = nullptr;
   return get_current != nullptr && get_current(&context) == CUDA_SUCCESS && context != nullptr;
 }

@@ -5,6 +5,7 @@
 
 #include "core/base/status.h"
 #include "plugins/cuda/api/blas.h"
+#include "plugins/cuda/device/teardown.h"
 #include "plugins/cuda/device_code/fatbin.h"
 
 namespace weft::cuda {
@@ -66,6 +67,7 @@ absl::Status Compute::StartBlas() {
   const CurrentDevice current(context_.api(), context_.index());
   cublasHandle_t handle = nullptr;
   WEFT_RETURN_IF_ERROR(CheckBlas(blas_->cublasCreate(&handle), "starting cuBLAS"));
+  AwaitTeardownsAtExit();
   const absl::Status status =
       CheckBlas(blas_->cublasSetStream(handle, stream_.handle()), "starting cuBLAS");
   if (status.ok()) {

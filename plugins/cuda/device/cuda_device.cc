@@ -53,6 +53,7 @@ absl::StatusOr<std::shared_ptr<CudaDevice>> CudaDevice::Open(int index, uint64_t
   const CurrentDevice current(*api, index);
   WEFT_RETURN_IF_ERROR(api->Check(current.error(), absl::StrCat("opening cuda:", index)));
   AwaitTeardowns();  // A device that has just been closed may still hold the GPU's memory.
+  AwaitTeardownsAtExit();
   std::shared_ptr<CudaDevice> device(new CudaDevice(*api, index, memory_limit), DeleteInBackground);
   WEFT_RETURN_IF_ERROR(device->Start());
   return device;

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <mutex>
 #include <thread>
+#include <utility>
 #include <vector>
 
 namespace weft::cuda {
@@ -31,13 +32,13 @@ Teardowns& State() {
 
 void BeforeExit() {
   std::unique_lock lock(State().mutex);
-  State().is_exiting = true;
-  State().Await(lock);
+  if (!std::exchange(State().is_exiting, true)) State().Await(lock);
 }
 
 }  // namespace
 
 void DeleteInBackground(Device* device) {
+  AwaitTeardownsAtExit();  // Libraries start parts of themselves lazily.
   const std::lock_guard lock(State().mutex);
   if (State().is_exiting) return State().abandoned.push_back(device);
   ++State().running;
@@ -50,10 +51,11 @@ void DeleteInBackground(Device* device) {
 }
 
 void AwaitTeardowns() {
-  // Handlers run in reverse, so this one comes before those that CUDA has registered.
-  [[maybe_unused]] static const int registered = std::atexit(BeforeExit);
   std::unique_lock lock(State().mutex);
   State().Await(lock);
 }
+
+// Handlers run in reverse, so the latest registration is the one that counts.
+void AwaitTeardownsAtExit() { std::atexit(BeforeExit); }
 
 }  // namespace weft::cuda

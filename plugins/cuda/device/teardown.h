@@ -12,9 +12,11 @@ namespace weft::cuda {
 // gone.
 void DeleteInBackground(Device* device);
 
-// Waits, for a few seconds at most, until no device is being deleted. It also arranges for exit()
-// to do so before CUDA unloads, so CUDA must have been started.
+// Waits, for a few seconds at most, until no device is being deleted.
 void AwaitTeardowns();
+
+// Makes exit() do that before it unloads any library that has been started so far.
+void AwaitTeardownsAtExit();
 
 }  // namespace weft::cuda
 

@@ -29,10 +29,10 @@ struct Gpu {
 }  // namespace weft::cuda
 
 // Without __grid_constant__, indexing an array in the argument would make each thread copy it.
-#define WEFT_ENTRY(Kernel)                                               \
+#define WEFT_ENTRY(Kernel)                                                \
   extern "C" __global__ void __launch_bounds__(weft::cuda::kBlockThreads) \
-      Kernel(const __grid_constant__ weft::cuda::Kernel kernel) {        \
-    kernel.Run(weft::cuda::Threads<weft::cuda::Gpu>{});                  \
+      Kernel(const __grid_constant__ weft::cuda::Kernel kernel) {         \
+    kernel.Run(weft::cuda::Threads<weft::cuda::Gpu>{});                   \
   }
 
 WEFT_CUDA_KERNELS(WEFT_ENTRY)

@@ -3,6 +3,8 @@
 #include <cublas_v2.h>
 
 #include <algorithm>
+#include <atomic>
+#include <cstdlib>
 
 #include "plugins/cuda/double/machine.h"
 
@@ -13,6 +15,8 @@ struct cublasContext {
 
 namespace weft::cuda_double {
 namespace {
+
+std::atomic<bool> is_unloaded = false;
 
 struct Stack {
   float& at(int64_t matrix, int64_t row, int64_t column) const {
@@ -44,6 +48,7 @@ const char* cublasGetStatusName(cublasStatus_t status) {
 }
 
 cublasStatus_t cublasCreate(cublasHandle_t* handle) {
+  [[maybe_unused]] static const int registered = std::atexit([] { is_unloaded = true; });
   *handle = new cublasContext{Machine::Get().Current()};
   return CUBLAS_STATUS_SUCCESS;
 }
@@ -53,6 +58,7 @@ cublasStatus_t cublasDestroy(cublasHandle_t handle) {
   Require(handle->device == machine.Current(), "the handle is not on the thread's current GPU");
   std::unique_lock lock(machine.mutex);
   machine.Synchronize(handle->device, lock);
+  Require(!is_unloaded, "cuBLAS was in use after its static destructors had run");
   delete handle;
   return CUBLAS_STATUS_SUCCESS;
 }

@@ -303,6 +303,26 @@ TEST_F(CudaDeviceTest, ClosingDoesNotWaitForTheGpu) {
   EXPECT_GT(GetCounts(kGpu).allocated_bytes, 0);
 }
 
+// Runs in a process of its own. The GPU is busy, so closing it takes a while.
+[[noreturn]] void ExitWithDevice(bool in_static) {
+  static std::shared_ptr<CudaDevice> device = *CudaDevice::Open(0, 0);
+  std::atexit([] {
+    device = nullptr;
+    absl::SleepFor(absl::Milliseconds(100));  // Time for a wrong call to be made.
+  });
+  if (!device->compute().StartBlas().ok()) std::abort();
+  cuda_double::Enqueue(device->compute().stream().handle(),
+                       [] { absl::SleepFor(absl::Milliseconds(30)); });
+  if (!in_static) device = nullptr;
+  std::exit(0);
+}
+
+TEST(ExitTest, MakesNoCallOnceTheLibrariesUnload) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(ExitWithDevice(/*in_static=*/false), ::testing::ExitedWithCode(0), "");
+  EXPECT_EXIT(ExitWithDevice(/*in_static=*/true), ::testing::ExitedWithCode(0), "");
+}
+
 TEST_F(CudaDeviceTest, ServesRdma) {
   std::vector<uint64_t> freed;
   ASSERT_OK_AND_ASSIGN(StorageRef block, device_->Allocate(100));
