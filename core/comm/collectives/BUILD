@@ -57,6 +57,7 @@ cc_library(
         "failure_test.cc",
     ],
     deps = [
+        ":combine",
         ":test_ranks",
         "//core/base:units",
         "//core/tensor:memory_pool",

@@ -79,11 +79,11 @@ struct CollectiveCall {
 // Starts a collective and returns at once. `done` gets the output, as a Group's callbacks do, and
 // only once nothing can read or write this call's tensors any more.
 //
-// A disagreement, a refusal, a wrong call and a failure to allocate or stage its tensors fail every
+// A disagreement, a refusal, a wrong call and a failure to allocate or to stage an input fail every
 // rank, write no output, and leave the Group and the step as they were. The end of the Group fails
 // every rank too. But these fail only the rank that they befall:
 //
-//   - an abort of the step, or any other error from a Send, a Recv or the DeviceTeam;
+//   - an abort of the step, or any other error from a transfer, the DeviceTeam or the GPU;
 //   - `ranks` or `index` out of range, or `ranks` without this member;
 //   - `ranks` that differ from a peer's, which only two that name each other can notice.
 //

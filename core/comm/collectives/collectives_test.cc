@@ -8,6 +8,7 @@
 #include <random>
 
 #include "core/base/units.h"
+#include "core/comm/collectives/combine.h"
 #include "core/comm/collectives/test_ranks.h"
 #include "core/tensor/memory_pool.h"
 
@@ -135,6 +136,28 @@ TEST_P(CollectivesTest, ManyOverlapOnAnySubsetsInAnyOrderThroughANarrowWindow) {
   for (const auto& [place, future] : futures) results[place.first].push_back(Get(future));
   for (size_t i = 0; i < all.size(); ++i) EXPECT_TRUE(HaveBits(results[i], expected[i])) << i;
   EXPECT_TRUE(ranks.StillWork());
+}
+
+// Random bits, so there are NaNs with payloads among them.
+TEST_P(CollectivesTest, EveryTypeIsCutIntoPiecesWithNoChangeToItsBits) {
+  TestRanks ranks(3, GetParam());
+  for (int number = 0; number <= static_cast<int>(DType::kBfloat16); ++number) {
+    const std::optional<DType> dtype = DTypeFromNumber(number);
+    if (!dtype) continue;
+    for (const int64_t bytes : {4008, 1'000'008}) {
+      Calls calls = ranks.Make(kAllReduce, {bytes}, DType::kUint8);
+      const auto count = static_cast<int64_t>(bytes / SizeOf(*dtype));
+      std::vector<const std::byte*> sources;
+      for (CollectiveCall& call : calls) {
+        call.reduction = Reduction::kMax;
+        call.input = Tensor(*dtype, {count}, call.input.storage());
+        sources.push_back(call.input.data());
+      }
+      ASSERT_OK_AND_ASSIGN(Tensor whole, Tensor::Allocate(*dtype, {count}));
+      Combine(Reduction::kMax, *dtype, sources, count, whole.mutable_data());
+      EXPECT_TRUE(HaveBits(ranks.Run(calls), {whole, whole, whole}));
+    }
+  }
 }
 
 TEST_P(CollectivesTest, ASmallOneTakesOneMessageForEachPeerAndNoOtherThread) {

@@ -186,6 +186,14 @@ TEST_P(FailureTest, ABadListOrIndexFailsAtOnce) {
   EXPECT_FAILS(Get(ranks_.Start(0, {.ranks = {0}, .index = 1 << 23})), "8388608");
 }
 
+TEST_P(FailureTest, AMessageThatIsNoBallotIsAnError) {
+  for (const int64_t size : {0, 19, 64, 5000}) {
+    const Calls calls = ranks_.Make(kAllReduce, {5}, DType::kFloat32, {0, 1});
+    ranks_.group(1).Send(0, {calls[0].step, uint64_t{1} << 63}, Pattern(size, 1), [](auto) {});
+    EXPECT_FAILS(Get(ranks_.Start(0, calls[0])), "rank 1 broke the protocol");
+  }
+}
+
 TEST_P(FailureTest, AnAbortEndsARankThatWaitsForTheOthersToCall) {
   const Calls calls = ranks_.Make(kAllReduce, {kLarge});
   const Future<Tensor> waiting = ranks_.Start(0, calls[0]);
