@@ -1,0 +1,16 @@
+load(":defs.bzl", "python_package")
+
+exports_files(["pytest.sh"])
+
+# PYTHONPATH=bazel-bin/python/package
+python_package(
+    name = "package",
+    srcs = glob([
+        "tensorweft/*.py",
+        "tensorweft/*.pyi",
+    ]) + ["tensorweft/py.typed"],
+    extension = "//python/binding:_core.so",
+    plugins = "//plugins",
+    program = "//tools/weft",
+    visibility = ["//visibility:public"],
+)

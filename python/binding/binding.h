@@ -1,0 +1,113 @@
+// What the parts of the module `tensorweft._core` share. It mirrors the C++ API; the package's
+// Python files give it NumPy, asyncio and docstrings.
+
+#ifndef PYTHON_BINDING_BINDING_H_
+#define PYTHON_BINDING_BINDING_H_
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+#include <unistd.h>
+
+#include <memory>
+#include <optional>
+#include <tuple>
+#include <utility>
+
+#include "core/tensorweft.h"
+#include "python/binding/errors.h"
+#include "python/binding/gil.h"
+
+namespace nanobind::detail {
+
+template <>
+struct type_caster<weft::Shape> : list_caster<weft::Shape, int64_t> {};
+
+// Seconds, or None for no limit.
+template <>
+struct type_caster<absl::Duration> {
+  NB_TYPE_CASTER(absl::Duration, const_name("float | None"))
+
+  bool from_python(handle source, uint8_t flags, cleanup_list* cleanup) noexcept {
+    make_caster<std::optional<double>> seconds;
+    if (!seconds.from_python(source, flags, cleanup)) return false;
+    value = seconds.value ? absl::Seconds(*seconds.value) : absl::InfiniteDuration();
+    return true;
+  }
+
+  static handle from_cpp(absl::Duration duration, rv_policy, cleanup_list*) noexcept {
+    return PyFloat_FromDouble(absl::ToDoubleSeconds(duration));
+  }
+};
+
+}  // namespace nanobind::detail
+
+namespace weft::python {
+
+namespace nb = nanobind;
+
+// Holds an object that needs the library's threads. A forked child has none of them and shares the
+// parent's sockets, so it may neither use the object nor destroy it.
+template <typename T>
+class Handle {
+ public:
+  explicit Handle(T value) : value_(std::make_unique<T>(std::move(value))) {}
+  Handle(Handle&&) noexcept = default;
+  Handle& operator=(Handle&&) = delete;
+  ~Handle() {
+    if (is_inherited()) std::ignore = value_.release();
+  }
+
+  bool is_inherited() const { return process_ != getpid(); }
+
+  // Needs the GIL.
+  const T& get() const {
+    if (is_inherited()) {
+      Throw(absl::FailedPreconditionError(
+          "this object was made before the process forked, and only the parent may use it; start "
+          "processes with multiprocessing's \"spawn\" method or with `weft launch`"));
+    }
+    return *value_;
+  }
+
+ private:
+  std::unique_ptr<T> value_;
+  pid_t process_ = getpid();
+};
+
+template <typename T>
+nb::list ToHandles(std::vector<T> values) {
+  nb::list handles;
+  for (T& value : values) handles.append(Handle<T>(std::move(value)));
+  return handles;
+}
+
+template <typename T>
+void CloseUnlessInherited(const Handle<T>& handle) {
+  if (handle.is_inherited()) return;
+  Call([&object = handle.get()] {
+    object.Close();
+    return absl::OkStatus();
+  });
+}
+
+// An operation in flight. Its result is a null Tensor if it has none to give.
+using Pending = Handle<Future<Tensor>>;
+
+// `tensor`, or a copy if its memory is not the caller's to change or to keep.
+absl::StatusOr<Tensor> Owned(absl::StatusOr<Tensor> tensor);
+
+void BindTensor(nb::module_& module);
+void BindDLPack(nb::module_& module);
+void BindFuture(nb::module_& module);
+void BindCluster(nb::module_& module);
+void BindGroup(nb::module_& module);
+void BindSession(nb::module_& module);
+
+}  // namespace weft::python
+
+#endif  // PYTHON_BINDING_BINDING_H_

@@ -1,0 +1,123 @@
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, Unpack
+
+from . import _core
+from ._arrays import Array, TensorLike, to_numpy
+from ._buffer import Buffer
+from ._cluster import Cluster
+from ._group import Group
+from ._model import LoadedModel, LoadOptions, ModelSource, fill_load_options
+
+
+class Session(LoadedModel):
+    """A model that is loaded on a cluster's workers. Thread-safe.
+
+    `run`, `get_inputs` and `get_outputs` behave as those of `onnxruntime.InferenceSession` do.
+    """
+
+    def __init__(
+        self,
+        path_or_bytes: ModelSource,
+        cluster: Cluster | None = None,
+        *,
+        group: Group | None = None,
+        providers: Sequence[str | tuple[str, Mapping[Any, Any]]] | None = None,
+        provider_options: object = None,
+        sess_options: object = None,
+        **options: Unpack[LoadOptions],
+    ) -> None:
+        """Cuts the model into stages, and loads each on its worker.
+
+        Args:
+            path_or_bytes: An ONNX model's bytes, or its file, which must not change afterwards.
+            cluster: The workers. With none, the model runs in this process.
+            group: The ranks for the model's collective nodes, if it has any. It takes no cluster.
+            providers: ONNX Runtime's. It chooses nothing, and warns if it asks for a GPU in vain.
+            provider_options: ONNX Runtime's, and ignored.
+            sess_options: ONNX Runtime's, and ignored.
+
+        Options:
+            device: "cpu", "cuda" or "cuda:N". Default: whatever the workers have.
+            replicas: Copies of the model, which share the workers equally, and the steps.
+            optimize: Whether to fold constants and fuse nodes. Default: True.
+            load_timeout: Seconds for each phase of loading.
+            dims: Typical sizes for the model's named dimensions, which steer the cut.
+            input_shapes: Typical shapes for its inputs, likewise.
+            pins: The stage for a node, by name. "*" matches any text.
+        """
+        if not isinstance(cluster, Cluster | None):
+            raise TypeError(
+                f"the second argument must be a Cluster, not a {type(cluster).__name__}"
+            )
+        native = _core.SessionOptions()
+        fill_load_options(native, options)
+        if group is not None:
+            native.set_group(group._native)
+        if cluster is None and not native.device:
+            _warn_of_unused(providers or ())
+        super().__init__(path_or_bytes)
+        self._native = _core.Session.create(
+            self._model, cluster._native if cluster else None, native
+        )
+        self._cluster = cluster or Cluster(self._native.cluster)
+        self._group = group
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, TensorLike | Buffer],
+        run_options: object = None,
+        *,
+        timeout: float | None = None,
+    ) -> list[Array]:
+        """Runs a step, and returns its outputs. Ctrl-C cancels it.
+
+        Args:
+            output_names: The outputs to fetch, or None for all.
+            input_feed: A value for each input: an array, a DLPack tensor, a list or a Buffer.
+                Dense arrays are read in place, so no other thread may change them meanwhile.
+            run_options: ONNX Runtime's, and ignored.
+            timeout: Seconds after which the step fails.
+        """
+        wanted = self._select(output_names)
+        outputs = self._native.run(self._feeds(input_feed, copy=False), wanted, timeout)
+        return [to_numpy(output) for output in outputs]
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, TensorLike | Buffer],
+        *,
+        timeout: float | None = None,
+    ) -> list[Buffer]:
+        """Starts a step, and returns Buffers for its outputs, which stay on their workers.
+
+        The arguments are those of `run`. Arrays are copied, so they may be changed as soon as this
+        returns. It waits only if the cluster has its most steps in flight.
+        """
+        wanted = self._select(output_names)
+        outputs = self._native.run_async(self._feeds(input_feed, copy=True), timeout)
+        return [Buffer(outputs[i], self._cluster) for i in wanted or range(len(outputs))]
+
+    def _feeds(
+        self, values: Mapping[str, TensorLike | Buffer], copy: bool
+    ) -> dict[str, _core.Tensor | _core.Buffer]:
+        feeds: dict[str, _core.Tensor | _core.Buffer] = {}
+        for name, value in values.items():
+            if isinstance(value, Buffer):
+                feeds[name] = value._native
+            else:
+                view = self._view(name, value)
+                feeds[name] = (view.copy() if copy else view).lend()
+        return feeds
+
+
+def _warn_of_unused(providers: Sequence[str | tuple[str, Mapping[Any, Any]]]) -> None:
+    for provider in providers:
+        name = provider if isinstance(provider, str) else provider[0]
+        if name != "CPUExecutionProvider":
+            warnings.warn(
+                f'{name} is not used, and the model runs on the CPU; device="cuda" selects a GPU',
+                stacklevel=3,
+            )

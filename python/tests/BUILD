@@ -1,0 +1,38 @@
+load("//python:defs.bzl", "weft_pytest")
+
+SUPPORT = [
+    "conftest.py",
+    "layouts.py",
+    "models.py",
+    "support.py",
+    "//examples/digits",
+]
+
+weft_pytest(
+    name = "api_test",
+    srcs = [
+        "arrays_test.py",
+        "peers_test.py",
+        "session_test.py",
+        "typing_test.py",
+    ],
+    data = SUPPORT,
+)
+
+weft_pytest(
+    name = "group_test",
+    srcs = ["group_test.py"],
+    data = SUPPORT,
+)
+
+weft_pytest(
+    name = "interpreter_test",
+    srcs = ["interpreter_test.py"],
+    data = SUPPORT,
+)
+
+weft_pytest(
+    name = "ranks_test",
+    srcs = ["ranks_test.py"],
+    data = SUPPORT + ["//examples/python"],
+)
