@@ -5,6 +5,7 @@
 _softroce_home=${HOME:-}
 [[ -z ${TEST_TMPDIR:-} ]] || _softroce_home=$(getent passwd "$(id -u)" | cut -d: -f6)
 # Raise the number when the image's contents change.
+# shellcheck disable=SC2034
 softroce_image=${WEFT_CACHE_DIR:-${XDG_CACHE_HOME:-$_softroce_home/.cache}/tensorweft}/softroce-1
 
 PATH=$PATH:/usr/sbin:/sbin
