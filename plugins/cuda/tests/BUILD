@@ -28,6 +28,7 @@ sh_test(
     env = CUDA_DOUBLE_ENV,
 )
 
+# NVIDIA's libraries map memory where the sanitizers keep their own.
 cc_test(
     name = "toolkit_test",
     srcs = ["toolkit_test.cc"],
@@ -36,6 +37,10 @@ cc_test(
         "WEFT_CUDA_BLAS_LIBRARY": CUDA_BLAS_LIBRARY,
         "WEFT_CUDA_RUNTIME_LIBRARY": CUDA_RUNTIME_LIBRARY,
     },
+    tags = [
+        "noasan",
+        "notsan",
+    ],
     deps = [
         "//core/base:testing",
         "//core/executor:device_registry",
