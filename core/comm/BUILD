@@ -18,6 +18,7 @@ cc_library(
     deps = [
         ":interface",
         "//core/base:status",
+        "//core/tensor:device",
         "//core/transport/sdk",
     ],
 )
@@ -41,6 +42,7 @@ cc_library(
     name = "internal",
     srcs = [
         "channel.cc",
+        "channel_device.cc",
         "channel_parting.cc",
         "connection.cc",
         "control.cc",
@@ -50,6 +52,7 @@ cc_library(
         "poller.cc",
         "runtime.cc",
         "selection.cc",
+        "team.cc",
     ],
     hdrs = [
         "channel.h",
@@ -62,12 +65,15 @@ cc_library(
         "runtime.h",
         "selection.h",
         "strand.h",
+        "team.h",
     ],
     deps = [
         ":flow",
         "//core/base:file",
         "//core/base:threads",
         "//core/base:units",
+        "//core/tensor:memory_pool",
+        "//core/transport:device_table",
         "//core/transport:registry",
     ],
 )
@@ -118,6 +124,7 @@ cc_library(
 cc_test(
     name = "comm_test",
     srcs = [
+        "device_test.cc",
         "flow_test.cc",
         "host_test.cc",
     ],
@@ -128,6 +135,7 @@ cc_test(
         ":group_cases",
         ":internal",
         ":test_cluster",
+        "//core/tensor:simulated_device",
         "@conda//:gtest_main",
     ],
 )

@@ -15,13 +15,17 @@ plugin::TransferId NewTransferId() {
   return last.fetch_add(1, std::memory_order_relaxed) + 1;
 }
 
+LoadedTransport& MoverOf(const Connection& connection, plugin::TransferId id) {
+  return *(IsByTeam(id) ? connection.route().team : connection.route().data);
+}
+
 // Ends the Group because the transport failed, and returns the first cause of that end.
-absl::Status FailTransfer(Connection& connection, std::string_view what,
+absl::Status FailTransfer(Connection& connection, plugin::TransferId id, std::string_view what,
                           const plugin::Status& cause) {
   const Connection::Terms& terms = connection.terms();
   return connection.Fail(
       Annotate(ToAbslStatus(cause), absl::StrCat(terms.us, " failed to ", what, " ", terms.them,
-                                                 " over ", connection.route().data->name())));
+                                                 " over ", MoverOf(connection, id).name())));
 }
 
 absl::StatusOr<Tensor> MakeDestination(const OfferHeader& header, RecvOptions& options) {
@@ -212,6 +216,9 @@ void Channel::Launch(const ConnectionRef& connection, Outgoing send) {
   const Tensor& tensor = send.tensor;
   OfferHeader header{send.key, 0, send.wanted, tensor.dtype(), tensor.shape()};
   const size_t size = tensor.byte_size();
+  if (tensor.device() != nullptr && size > 0) {
+    return LaunchFromGpu(connection, std::move(header), std::move(send));
+  }
   if (size > inline_bytes_) return Export(connection, std::move(header), std::move(send));
 
   Lock lock(mutex_);
@@ -227,14 +234,17 @@ void Channel::Launch(const ConnectionRef& connection, Outgoing send) {
   send.done(status);
 }
 
-void Channel::Export(const ConnectionRef& connection, OfferHeader header, Outgoing send) {
-  LoadedTransport& transport = *connection->route().data;
-  const plugin::TensorView source = transport.ViewOf(send.tensor);
-  const plugin::TransferId id = header.id = NewTransferId();
+void Channel::Export(const ConnectionRef& connection, OfferHeader header, Outgoing send,
+                     bool by_team) {
+  const plugin::TransferId id = header.id = NewTransferId() | (by_team ? kByTeam : 0);
+  LoadedTransport& transport = MoverOf(*connection, id);
+  absl::StatusOr<LentView> lent = transport.ViewOf(send.tensor);
+  if (!lent.ok()) return send.done(FailToOffer(*connection, lent.status()));
+  const plugin::TensorView source = lent->view;
   header.size = source.size;
   {
     std::lock_guard lock(mutex_);
-    outbox_.Pin(id, std::move(send.tensor));
+    outbox_.Pin(id, std::move(send.tensor), std::move(lent->event));
     if (send.lent) outbox_.MarkLent(id, send.key, std::exchange(send.done, [](auto) {}));
   }
   // The connection keeps the Group, and so this Channel, alive.
@@ -245,7 +255,8 @@ void Channel::Export(const ConnectionRef& connection, OfferHeader header, Outgoi
         if (status.ok() && options.size() > kMaxOfferPayload) {
           status = {plugin::Code::kInternal, "its options are too long for an offer"};
         }
-        if (!status.ok()) return done(FailTransfer(*connection, "offer a tensor to", status));
+        if (!status.ok())
+          return done(FailTransfer(*connection, header.id, "offer a tensor to", status));
         Lock lock(mutex_);
         const absl::Status result = closed_;
         const Key key = header.key;
@@ -270,18 +281,20 @@ absl::Status Channel::OnRelease(const ConnectionRef& connection, ReleaseFrame fr
     WEFT_RETURN_IF_ERROR(outbox_.OnRelease(frame));
     if (frame.declined) outcome = departure_.ok() ? Withdrawn() : departure_;
   }
-  connection->route().data->api().Release(
-      connection->id(), frame.id,
-      [this, connection, id = frame.id, outcome](const plugin::Status& status) {
-        if (!status.ok()) {
-          return FailTransfer(*connection, "take a tensor back from", status).IgnoreError();
-        }
-        Lock lock(mutex_);
-        Outbox::Pinned pin = outbox_.Unpin(id);
-        lock.unlock();
-        connection->runtime().Discard(std::move(pin.tensor));
-        if (pin.on_return) pin.on_return(outcome);
-      });
+  MoverOf(*connection, frame.id)
+      .api()
+      .Release(
+          connection->id(), frame.id,
+          [this, connection, id = frame.id, outcome](const plugin::Status& status) {
+            if (!status.ok()) {
+              return FailTransfer(*connection, id, "take a tensor back from", status).IgnoreError();
+            }
+            Lock lock(mutex_);
+            Outbox::Pinned pin = outbox_.Unpin(id);
+            lock.unlock();
+            connection->runtime().Discard(std::move(pin.tensor));
+            if (pin.on_return) pin.on_return(outcome);
+          });
   return absl::OkStatus();
 }
 
@@ -324,6 +337,7 @@ absl::StatusOr<Tensor> Channel::Destination(const OfferHeader& header, RecvOptio
 }
 
 void Channel::Fill(const ConnectionRef& connection, Match match) {
+  if (NeedsStaging(*connection, match)) return FillByStaging(connection, std::move(match));
   auto& [offer, receive] = match;
   const OfferHeader& header = offer.header;
   if (header.id != 0 && receive.options.adopt && !receive.options.destination) {
@@ -334,18 +348,19 @@ void Channel::Fill(const ConnectionRef& connection, Match match) {
   }
   absl::StatusOr<Tensor> tensor =
       Destination(header, std::move(receive.options), connection->terms().them);
+  LoadedTransport& transport = MoverOf(*connection, header.id);
   if (tensor.ok() && header.id == 0) {
     std::ranges::copy(offer.payload, tensor->mutable_data<char>());
-  } else if (tensor.ok()) {
-    LoadedTransport& transport = *connection->route().data;
-    const plugin::TensorView destination = transport.ViewOf(*tensor);
+  } else if (auto lent = tensor.ok() ? transport.ViewOf(*tensor) : tensor.status(); !lent.ok()) {
+    tensor = lent.status();
+  } else {
     return transport.api().TensorFromTransportOptions(
-        connection->id(), header.id, destination, offer.payload,
-        [this, connection, header, tensor = std::move(tensor),
+        connection->id(), header.id, lent->view, offer.payload,
+        [this, connection, header, tensor = std::move(tensor), ready = std::move(lent->event),
          done = std::move(receive.done)](const plugin::Status& status) mutable {
           if (!status.ok()) {
             connection->runtime().Discard(*std::move(tensor));
-            tensor = FailTransfer(*connection, "receive a tensor from", status);
+            tensor = FailTransfer(*connection, header.id, "receive a tensor from", status);
           }
           Deliver(connection, header, std::move(tensor), /*adopted=*/false, std::move(done));
           Flush(Lock(mutex_));
@@ -419,6 +434,9 @@ absl::Status Channel::OnFrame(const ConnectionRef& connection, const Frame& fram
     Lock lock(mutex_);
     if (!closed_.ok()) return absl::OkStatus();
     if (const auto* offer = std::get_if<OfferFrame>(&frame)) {
+      if (IsByTeam(offer->header.id) && connection->route().team == nullptr) {
+        return InvalidArgument("it offered a tensor through a team that does not exist");
+      }
       const bool step_is_over = leaving_ || !ended_steps_.Check(offer->header.key.step).ok();
       WEFT_ASSIGN_OR_RETURN(match, inbox_.OnOffer(*offer, step_is_over));
       if (match) {
@@ -452,10 +470,13 @@ absl::Status Channel::OnPost(PostFrame frame, GroupHandler* handler) {
   return absl::OkStatus();
 }
 
+std::shared_ptr<Connection> Channel::connection() {
+  const std::lock_guard lock(mutex_);
+  return connection_;
+}
+
 std::shared_ptr<Allocator> Channel::ExportAllocator(std::shared_ptr<Allocator> fallback) {
-  Lock lock(mutex_);
-  const ConnectionRef connection = connection_;
-  lock.unlock();
+  const ConnectionRef connection = this->connection();
   if (connection == nullptr) return nullptr;
   return connection->route().data->MakeAllocator(inline_bytes_, std::move(fallback));
 }
@@ -467,6 +488,13 @@ std::optional<PeerStats> Channel::stats() {
   stats.rank = rank_;
   stats.transport = connection_->route().data->name();
   stats.rejected = connection_->route().rejected;
+  if (team_.has_value() && team_->ok()) {
+    stats.device_transport = connection_->route().team->name();
+  } else if (connection_->route().data->api().Moves(plugin::MemoryKind::kGpu) &&
+             connection_->runtime().options().device != nullptr) {
+    stats.device_transport = stats.transport;
+  }
+  if (team_.has_value() && !team_->ok()) stats.rejected.emplace_back(team_->message());
   stats.pins = outbox_.pins();
   return stats;
 }

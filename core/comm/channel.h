@@ -48,6 +48,11 @@ class Channel : public std::enable_shared_from_this<Channel> {
   std::shared_ptr<Allocator> ExportAllocator(std::shared_ptr<Allocator> fallback);
   std::optional<PeerStats> stats();
 
+  // Null unless it is attached.
+  std::shared_ptr<Connection> connection();
+  // Says whether a team that holds both members has formed, or why not.
+  void OnTeam(const absl::Status& verdict);
+
   const Parting& parting() const { return parting_; }
   // OK unless either member is leaving, or has left.
   absl::Status departure();
@@ -71,7 +76,8 @@ class Channel : public std::enable_shared_from_this<Channel> {
   // Notes that a send is no longer unoffered. Returns whether it was withdrawn. Needs the lock.
   bool Settle(const Key& key);
   void Launch(const ConnectionRef& connection, Outgoing send);
-  void Export(const ConnectionRef& connection, OfferHeader header, Outgoing send);
+  void Export(const ConnectionRef& connection, OfferHeader header, Outgoing send,
+              bool by_team = false);
   absl::Status OnRelease(const ConnectionRef& connection, ReleaseFrame frame);
 
   absl::Status OnFrame(const ConnectionRef& connection, const Frame& frame, GroupHandler* handler);
@@ -81,6 +87,13 @@ class Channel : public std::enable_shared_from_this<Channel> {
   absl::Status OnParting(const ConnectionRef& connection, PartingFrame frame);
   void KeepUnclaimed(Lock lock, const ConnectionRef& connection);
   void RecvAfterDeparture(Lock lock, Incoming receive);
+
+  // In channel_device.cc.
+  void LaunchFromGpu(const ConnectionRef& connection, OfferHeader header, Outgoing send);
+  static absl::Status FailToOffer(Connection& connection, const absl::Status& cause);
+  // Whether the offer's transport fills another kind of memory than the receive wants.
+  static bool NeedsStaging(const Connection& connection, const Match& match);
+  void FillByStaging(const ConnectionRef& connection, Match match);
 
   // Where the tensor goes. An error names it, and `sender`.
   static absl::StatusOr<Tensor> Destination(const OfferHeader& header, RecvOptions options,
@@ -109,6 +122,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
   Inbox inbox_;
   std::vector<Tensor> unsent_;  // Of the sends that Close failed, until Clear.
   PeerStats stats_;
+  std::optional<absl::Status> team_;
 
   int unoffered_ = 0;  // Sends that were accepted, and whose offers are not yet queued.
   absl::flat_hash_map<Key, bool> unoffered_loans_;  // Whether each is to be withdrawn then.

@@ -27,10 +27,10 @@ void Channel::LaunchFromGpu(const ConnectionRef& connection, OfferHeader header,
   if (send.tensor.device() == runtime.options().device.get()) {
     Lock lock(mutex_);
     const bool by_team = team_.has_value() && team_->ok();
-    const bool direct = by_team || (send.tensor.byte_size() > inline_bytes_ && MovesGpu(*connection));
-    if (direct) sent_from_gpu_ = true;
     lock.unlock();
-    if (direct) return Export(connection, std::move(header), std::move(send), by_team);
+    if (by_team || (send.tensor.byte_size() > inline_bytes_ && MovesGpu(*connection))) {
+      return Export(connection, std::move(header), std::move(send), by_team);
+    }
   }
 
   // Not the GPU's pinned pool: the peer decides how long this is held, and copies need that pool.

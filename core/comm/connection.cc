@@ -159,7 +159,7 @@ void Connection::OnFailure(const LoadedTransport& transport, absl::Status cause)
                                   cause = std::move(cause)](Connection& self) {
     const Route& route = self.route();
     if (transport == &self.runtime_->bootstrap() || transport == route.data ||
-        transport == route.link) {
+        transport == route.link || transport == route.team) {
       self.Break(
           self.state_ < State::kSelecting
               ? self.Unreachable(cause.message())

@@ -35,6 +35,7 @@ void Put(Writer& writer, const std::vector<TransportOffer>& offers) {
   for (const TransportOffer& offer : offers) {
     writer.PutBytes(offer.name).PutBytes(offer.problem.substr(0, kMaxProblemText));
     writer.PutBytes(offer.endpoint).Put<bool>(offer.has_link).Put<bool>(offer.link_only);
+    writer.Put<bool>(offer.gpu_only);
   }
 }
 
@@ -46,6 +47,7 @@ std::vector<TransportOffer> GetOffers(Reader& reader) {
     offer.endpoint = reader.GetBytes();
     offer.has_link = reader.GetFlag();
     offer.link_only = reader.GetFlag();
+    offer.gpu_only = reader.GetFlag();
   }
   return offers;
 }

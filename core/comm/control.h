@@ -23,7 +23,7 @@ namespace weft::comm {
 
 // Hosts of different versions refuse each other. So that they can say why, the start of a Hello and
 // the whole of a Refusal never change.
-inline constexpr uint32_t kProtocolVersion = 1;
+inline constexpr uint32_t kProtocolVersion = 2;
 
 inline constexpr uint32_t kMaxWorkers = 4096;
 inline constexpr uint32_t kMaxTransports = 64;
@@ -49,6 +49,7 @@ struct TransportOffer {
   std::string endpoint;
   bool has_link = false;
   bool link_only = false;  // The Group does not let it move tensors.
+  bool gpu_only = false;
 };
 
 struct Hello {

@@ -21,6 +21,10 @@ inline constexpr size_t kMaxBatchSize = plugin::kMaxMessageSize - 16;
 // The most bytes of elements or of transport options in an offer.
 inline constexpr size_t kMaxOfferPayload = size_t{32} * 1024;
 
+// Marks the id of a transfer that goes through the team's transport.
+inline constexpr plugin::TransferId kByTeam = uint64_t{1} << 63;
+constexpr bool IsByTeam(plugin::TransferId id) { return (id & kByTeam) != 0; }
+
 // What an offer says about its tensor.
 struct OfferHeader {
   Key key;

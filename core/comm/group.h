@@ -129,7 +129,8 @@ class Group {
 
   // Tries to join the GPUs of `ranks`, this member among them, through a transport such as NCCL.
   // Each of them calls it, with the same list; a Group has one team, so later calls only wait for
-  // the first. Without a team, GPU tensors go another way, so `done` fails only if the Group ends.
+  // the first. Without a team, GPU tensors go another way. `done` fails only if the Group ends, or
+  // if it permits no other way.
   virtual void FormDeviceTeam(std::vector<int> ranks, DoneCallback done) = 0;
   // Null unless a team was formed. Once FormDeviceTeam has ended, its members all answer alike.
   virtual std::shared_ptr<DeviceTeam> device_team() const = 0;

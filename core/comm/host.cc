@@ -54,6 +54,7 @@ class HostImpl final : public Host {
   absl::StatusOr<std::shared_ptr<Member>> MakeClient(GroupOptions options) {
     WEFT_ASSIGN_OR_RETURN(options, CheckOptions(std::move(options)));
     for (const std::string& name : options.transports) {
+      if (runtime_.LacksGpuFor(name)) continue;  // The workers may have GPUs.
       const absl::Status status = runtime_.Load(name).status();
       if (absl::IsNotFound(status)) return InvalidArgument(status.message());
       WEFT_RETURN_IF_ERROR(Annotate(status, absl::StrCat("cannot use the transport ", name)));

@@ -27,7 +27,7 @@ struct HostOptions {
   // Null is TransportRegistry::Default(): the in-process transport and the plugins that are found.
   std::shared_ptr<TransportRegistry> registry;
   // The transport that listens and dials. With "inproc", only Hosts of one registry can meet, and
-  // no other transport is loaded unless a Group names it.
+  // no other transport for host memory is used unless a Group names it.
   std::string bootstrap = "grpc";
   // "HOST:PORT", where port 0 picks one. "inproc" takes any text. Empty: this Host only dials.
   std::string listen;

@@ -267,7 +267,9 @@ TEST_F(HostTest, AHostThatTakesNoInvitationsOrSpeaksAnotherVersionSaysSo) {
   options.addresses = {host->address()};
   EXPECT_FAILS(cluster.Form(options), "worker 0 (private", "does not join groups");
   newer = true;
-  EXPECT_FAILS(cluster.Form(options), "worker 0 (private", "protocol version 1, and the caller 2");
+  EXPECT_FAILS(cluster.Form(options), "worker 0 (private",
+               absl::StrCat("protocol version ", kProtocolVersion, ", and the caller ",
+                            kProtocolVersion + 1));
 }
 
 TEST_F(HostTest, AHandshakeThatStallsEndsOnADeadlineAtEitherEnd) {

@@ -50,14 +50,15 @@ class ArenaAllocator final : public Allocator {
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<LoadedTransport>> LoadedTransport::Create(
-    std::string name, std::shared_ptr<TransportRegistry> registry,
-    std::map<std::string, std::string> settings, std::weak_ptr<Runtime> runtime) {
+    std::string name, const HostOptions& options, std::weak_ptr<Runtime> runtime) {
   std::shared_ptr<LoadedTransport> loaded(new LoadedTransport);
   loaded->name_ = std::move(name);
-  loaded->registry_ = std::move(registry);
-  loaded->settings_ = std::move(settings);
+  loaded->registry_ = options.registry;
+  loaded->settings_ = options.settings;
+  if (options.device != nullptr) loaded->devices_.emplace(options.device);
   loaded->runtime_ = std::move(runtime);
   WEFT_ASSIGN_OR_RETURN(loaded->transport_, loaded->registry_->Create(loaded->name_, *loaded));
+  if (loaded->devices_) loaded->arena_watch_ = loaded->devices_->Inform(*loaded->transport_);
   return loaded;
 }
 
@@ -74,13 +75,13 @@ std::shared_ptr<Allocator> LoadedTransport::MakeAllocator(size_t small,
   return std::make_shared<ArenaAllocator>(shared_from_this(), small, std::move(fallback));
 }
 
-plugin::TensorView LoadedTransport::ViewOf(const Tensor& tensor) const {
+absl::StatusOr<LentView> LoadedTransport::ViewOf(const Tensor& tensor) const {
   const Storage& storage = tensor.storage()->underlying();
   const bool ours = storage.arena() != 0 && typeid(storage) == typeid(ArenaBlock) &&
                     static_cast<const ArenaBlock&>(storage).owner() == this;
-  return {.data = const_cast<std::byte*>(tensor.data()),
-          .size = tensor.byte_size(),
-          .arena = ours ? storage.arena() : 0};
+  absl::StatusOr<LentView> lent = LentView::Of(tensor);
+  if (lent.ok() && ours) lent->view.arena = storage.arena();
+  return lent;
 }
 
 StorageRef LoadedTransport::Adopt(plugin::PeerId peer, plugin::TransferId id, uint64_t size,

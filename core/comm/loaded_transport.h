@@ -11,7 +11,9 @@
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
+#include "core/comm/host.h"
 #include "core/tensor/tensor.h"
+#include "core/transport/device_table.h"
 #include "core/transport/registry.h"
 #include "core/transport/sdk/transport.h"
 
@@ -27,9 +29,9 @@ class Runtime;
 class LoadedTransport final : public std::enable_shared_from_this<LoadedTransport>,
                               private plugin::Environment {
  public:
-  static absl::StatusOr<std::shared_ptr<LoadedTransport>> Create(
-      std::string name, std::shared_ptr<TransportRegistry> registry,
-      std::map<std::string, std::string> settings, std::weak_ptr<Runtime> runtime);
+  static absl::StatusOr<std::shared_ptr<LoadedTransport>> Create(std::string name,
+                                                                 const HostOptions& options,
+                                                                 std::weak_ptr<Runtime> runtime);
 
   const std::string& name() const { return name_; }
   plugin::Transport& api() const { return *transport_; }
@@ -41,7 +43,7 @@ class LoadedTransport final : public std::enable_shared_from_this<LoadedTranspor
   std::shared_ptr<Allocator> MakeAllocator(size_t small, std::shared_ptr<Allocator> fallback);
 
   // Names the arena only if it is this instance's, since another's number may be the same.
-  plugin::TensorView ViewOf(const Tensor& tensor) const;
+  absl::StatusOr<LentView> ViewOf(const Tensor& tensor) const;
 
   // The sender's own bytes, or null. `on_release` runs once nothing here can read them.
   StorageRef Adopt(plugin::PeerId peer, plugin::TransferId id, uint64_t size,
@@ -60,6 +62,7 @@ class LoadedTransport final : public std::enable_shared_from_this<LoadedTranspor
   void OnLinkMessage(plugin::PeerId peer, std::string_view message) override;
   plugin::PeerId OnAccept(std::string_view remote_address) override;
   void OnControlMessage(plugin::PeerId peer, std::string_view message) override;
+  plugin::Devices* devices() override { return devices_ ? &*devices_ : nullptr; }
 
   std::string name_;
   std::shared_ptr<TransportRegistry> registry_;
@@ -67,7 +70,10 @@ class LoadedTransport final : public std::enable_shared_from_this<LoadedTranspor
   mutable std::mutex mutex_;
   std::set<std::string> known_settings_;
   std::weak_ptr<Runtime> runtime_;
-  std::unique_ptr<plugin::Transport> transport_;  // Last, so that it is destroyed first.
+  std::optional<DeviceTable> devices_;
+  // Last, so that they are destroyed first.
+  std::unique_ptr<plugin::Transport> transport_;
+  std::shared_ptr<void> arena_watch_;
 };
 
 }  // namespace weft::comm

@@ -1,5 +1,6 @@
 #include "core/comm/member.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/base/status.h"
@@ -143,6 +144,10 @@ void Member::OnOpen(const Connection& connection) {
   {
     std::lock_guard lock(mutex_);
     if (ended_) return;
+    // The link may outrun the control channel. If the client left over it first, the list would be
+    // lost.
+    peer.held = options_.may_leave && &peer == &peers_[client_] && incarnations_.empty();
+    if (peer.held) return;
     peer.open = true;
     waiters.swap(peer.waiters);
     if (rank_ == client_ && ++joined_ == client_) {
@@ -160,6 +165,7 @@ void Member::OnOpen(const Connection& connection) {
 }
 
 absl::Status Member::OnFormed(const Connection& connection, std::vector<uint64_t> incarnations) {
+  bool held = false;
   {
     std::lock_guard lock(mutex_);
     if (connection.terms().rank != client_ || !incarnations_.empty() ||
@@ -167,7 +173,9 @@ absl::Status Member::OnFormed(const Connection& connection, std::vector<uint64_t
       return InvalidArgument("it sent a wrong list of members");
     }
     incarnations_ = std::move(incarnations);
+    held = peers_[client_].held;
   }
+  if (held) OnOpen(connection);
   for (int rank = 0; rank < client_; ++rank) DialIfNeeded(rank);
   return absl::OkStatus();
 }
@@ -253,6 +261,7 @@ absl::Status Member::End(const absl::Status& cause) {
     }
   }
   on_end_(cause);
+  if (const auto team = this->team()) team->End(cause);
   for (const auto& connection : connections) connection->Close(cause);
   for (Peer& peer : peers_) peer.channel->Close(cause);
   for (DoneCallback& done : waiters) done(cause);
@@ -317,6 +326,15 @@ bool Member::CancelRecv(int from, Key key, absl::Status cause) {
 
 void Member::Recv(int from, Key key, RecvOptions options, RecvCallback done) {
   if (absl::Status status = CheckPeer(from); !status.ok()) return done(std::move(status));
+  if (options.destination) options.to_device = options.destination.device() != nullptr;
+  if (options.to_device) {
+    if (device_ == nullptr) return done(InvalidArgument(Describe(rank_), " has no GPU"));
+    if (options.destination && options.destination.device() != device_.get()) {
+      return done(InvalidArgument("the destination of ", FormatKey(key), " is on another GPU"));
+    }
+    options.allocator = device_;
+    options.adopt = false;
+  }
   Need(from);
   peers_[from].channel->Recv({key, std::move(options), std::move(done)});
 }
@@ -332,20 +350,47 @@ void Member::Defer(absl::AnyInvocable<void()> work) {
   runtime->Defer([work = std::move(work), runtime]() mutable { work(); });
 }
 
-void Member::FormDeviceTeam(std::vector<int> /*ranks*/, DoneCallback done) { done(status()); }
+void Member::FormDeviceTeam(std::vector<int> ranks, DoneCallback done) {
+  std::vector<std::shared_ptr<Channel>> channels;
+  for (const int rank : ranks) {
+    if (absl::Status status = CheckPeer(rank); rank != rank_ && !status.ok()) return done(status);
+    channels.push_back(rank == rank_ ? nullptr : peers_[rank].channel);
+  }
+  if (std::ranges::count(ranks, rank_) != 1) {
+    return done(InvalidArgument("a team must hold rank ", rank_, " once"));
+  }
+  std::unique_lock lock(mutex_);
+  const bool first = team_ == nullptr;
+  if (first) team_ = std::make_shared<Team>(std::move(ranks), std::move(channels));
+  const std::shared_ptr<Team> team = team_;
+  lock.unlock();
+  if (first) team->Form(shared_from_this());
+  team->settled().OnReady(std::move(done));
+}
 
-std::shared_ptr<DeviceTeam> Member::device_team() const { return nullptr; }
+std::shared_ptr<Team> Member::team() const {
+  if (device_ == nullptr) return nullptr;  // It can only have voted against.
+  const std::lock_guard lock(mutex_);
+  return team_;
+}
+
+std::shared_ptr<DeviceTeam> Member::device_team() const {
+  std::shared_ptr<Team> team = this->team();
+  return team != nullptr && team->formed() ? team : nullptr;
+}
 
 void Member::AbortStep(uint64_t step, absl::Status cause) {
   if (cause.ok()) cause = absl::AbortedError(absl::StrCat("step ", step, " was aborted"));
   // A callback may drop the caller's reference.
   const std::shared_ptr<Member> self = shared_from_this();
   for (Peer& peer : peers_) peer.channel->AbortStep(step, cause);
+  if (const auto team = this->team()) team->AbortStep(step, cause);
 }
 
 void Member::RetireStepsBelow(uint64_t step) {
   const std::shared_ptr<Member> self = shared_from_this();
   for (Peer& peer : peers_) peer.channel->RetireStepsBelow(step);
+  if (const auto team = this->team()) team->RetireStepsBelow(step);
 }
 
 void Member::Close(absl::Status cause) {

@@ -12,6 +12,7 @@
 #include "core/comm/channel.h"
 #include "core/comm/connection.h"
 #include "core/comm/host.h"
+#include "core/comm/team.h"
 
 namespace weft::comm {
 
@@ -73,6 +74,7 @@ class Member final : public Group,
     std::atomic<bool> needed = false;
     std::shared_ptr<Connection> connection;
     bool routed = false;
+    bool held = false;  // It opens once the list of members has come.
     bool open = false;
     bool parted = false;
     std::vector<DoneCallback> waiters;
@@ -91,6 +93,7 @@ class Member final : public Group,
   void Part(int rank);
   void EndIfAlone();
   void Dispose();
+  std::shared_ptr<Team> team() const;
 
   bool OnRouted(const std::shared_ptr<Connection>& connection) override;
   void OnOpen(const Connection& connection) override;
@@ -113,12 +116,13 @@ class Member final : public Group,
   std::atomic<bool> ended_ = false;
   absl::Status cause_;  // Fixed once `ended_` is set.
 
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   // Held here until the end, and by each connection. Dispose follows the death of the last copy.
   std::shared_ptr<Connection::Owner> presence_;
   std::vector<Peer> peers_;
   std::vector<uint64_t> incarnations_;  // Of the workers. Empty until all have joined.
   int joined_ = 0;
+  std::shared_ptr<Team> team_;
   int parted_ = 0;
   absl::Status leaving_;  // OK until Leave.
   std::optional<Promise<std::shared_ptr<Group>>> formed_;

@@ -55,7 +55,9 @@ std::optional<Outgoing> Outbox::Withdraw(const Key& key) {
   return std::move(waiting_.extract(entry).mapped());
 }
 
-void Outbox::Pin(plugin::TransferId id, Tensor tensor) { pins_[id].tensor = std::move(tensor); }
+void Outbox::Pin(plugin::TransferId id, Tensor tensor, std::unique_ptr<Device::Event> ready) {
+  pins_[id] = {.tensor = std::move(tensor), .ready = std::move(ready)};
+}
 
 void Outbox::MarkLent(plugin::TransferId id, const Key& key, DoneCallback on_return) {
   Pinned& pin = pins_[id];

@@ -10,6 +10,7 @@
 #include "absl/status/status.h"
 #include "core/comm/frames.h"
 #include "core/comm/steps.h"
+#include "core/tensor/device.h"
 
 namespace weft::comm {
 
@@ -49,13 +50,14 @@ class Outbox {
 
   struct Pinned {
     Tensor tensor;
-    DoneCallback on_return;  // Only for a loan, as is the key.
+    std::unique_ptr<Device::Event> ready;  // Only for a tensor on a GPU.
+    DoneCallback on_return;                // Only for a loan, as is the key.
     Key key;
     bool on_offer = false;
   };
 
   // A pin's life, in order. The peer may release it only once, and only after it was offered.
-  void Pin(plugin::TransferId id, Tensor tensor);
+  void Pin(plugin::TransferId id, Tensor tensor, std::unique_ptr<Device::Event> ready = nullptr);
   void MarkLent(plugin::TransferId id, const Key& key, DoneCallback on_return);
   void MarkOffered(plugin::TransferId id);
   absl::Status OnRelease(ReleaseFrame frame);

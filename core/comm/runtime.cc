@@ -44,7 +44,9 @@ Runtime::~Runtime() {
 
 absl::Status Runtime::Start() {
   for (const auto& [key, value] : options_.settings) {
-    const absl::StatusOr<LoadedTransport*> owner = Load(key.substr(0, key.find('.')));
+    const std::string name = key.substr(0, key.find('.'));
+    if (LacksGpuFor(name)) continue;
+    const absl::StatusOr<LoadedTransport*> owner = Load(name);
     const absl::Status usable = owner.ok() ? (*owner)->CheckSetting(key) : owner.status();
     if (!usable.ok()) return InvalidArgument("setting \"", key, "\": ", usable.message());
   }
@@ -54,7 +56,12 @@ absl::Status Runtime::Start() {
     return InvalidArgument("the transport \"", options_.bootstrap, "\" cannot listen or dial");
   }
   if (options_.bootstrap == "inproc") {
-    default_transports_ = {"inproc"};
+    if (options_.device != nullptr) {
+      default_transports_ = options_.registry->Names();
+      std::erase_if(default_transports_,
+                    [&](auto& name) { return !options_.registry->IsGpuOnly(name); });
+    }
+    default_transports_.emplace_back("inproc");
   } else {
     default_transports_ = options_.registry->Names();
     std::erase(default_transports_, "inproc");
@@ -75,7 +82,12 @@ void Runtime::Discard(Tensor tensor) {
   }
 }
 
+bool Runtime::LacksGpuFor(std::string_view name) const {
+  return options_.device == nullptr && options_.registry->IsGpuOnly(name);
+}
+
 absl::StatusOr<LoadedTransport*> Runtime::Load(const std::string& name) {
+  if (LacksGpuFor(name)) return absl::UnavailableError(kNoGpu);
   {
     std::lock_guard lock(transports_mutex_);
     if (const auto entry = transports_.find(name); entry != transports_.end()) {
@@ -83,9 +95,8 @@ absl::StatusOr<LoadedTransport*> Runtime::Load(const std::string& name) {
     }
   }
   // If two threads get here, the later one's instance goes unused.
-  WEFT_ASSIGN_OR_RETURN(
-      const std::shared_ptr<LoadedTransport> loaded,
-      LoadedTransport::Create(name, options_.registry, options_.settings, leases_));
+  WEFT_ASSIGN_OR_RETURN(const std::shared_ptr<LoadedTransport> loaded,
+                        LoadedTransport::Create(name, options_, leases_));
   plugin::Polling* polling = loaded->api().polling();
   std::lock_guard lock(transports_mutex_);
   if (polling != nullptr && !transports_.contains(name)) WEFT_RETURN_IF_ERROR(poller_.Add(polling));
@@ -93,6 +104,7 @@ absl::StatusOr<LoadedTransport*> Runtime::Load(const std::string& name) {
 }
 
 void Runtime::Trim() {
+  staging_->Trim();
   std::vector<LoadedTransport*> transports;
   {
     std::lock_guard lock(transports_mutex_);

@@ -18,6 +18,7 @@
 #include "core/comm/host.h"
 #include "core/comm/loaded_transport.h"
 #include "core/comm/poller.h"
+#include "core/tensor/memory_pool.h"
 
 namespace weft::comm {
 
@@ -46,6 +47,8 @@ class Runtime {
   uint64_t incarnation() const { return incarnation_; }
   Timer& timer() { return timer_; }
   Poller& poller() { return poller_; }
+  // Host memory for tensors on their way to or from the GPU.
+  const std::shared_ptr<MemoryPool>& staging() const { return staging_; }
 
   // Runs `work` on a thread that may take its time.
   void Defer(absl::AnyInvocable<void()> work) { pool_.Schedule(std::move(work)); }
@@ -55,9 +58,11 @@ class Runtime {
   LoadedTransport& bootstrap() const { return *bootstrap_; }
   // What a Group that names no transport may use, best first.
   const std::vector<std::string>& default_transports() const { return default_transports_; }
+  // Whether `name` moves only GPU memory, and this Host has no GPU.
+  bool LacksGpuFor(std::string_view name) const;
   // The instance, which is made at the first call and lasts as long as the Runtime.
   absl::StatusOr<LoadedTransport*> Load(const std::string& name);
-  // Gives the transports' cached memory back to the system.
+  // Gives cached memory back to the system.
   void Trim();
 
   // A connection is in the table from Add or Accept, until Remove.
@@ -75,6 +80,7 @@ class Runtime {
   const HostOptions options_;
   const Greeter greeter_;
   const uint64_t incarnation_;
+  const std::shared_ptr<MemoryPool> staging_ = std::make_shared<MemoryPool>();
   std::string address_;
   LoadedTransport* bootstrap_ = nullptr;
   std::vector<std::string> default_transports_;

@@ -16,12 +16,17 @@ bool Has(const std::vector<std::string>& names, const std::string& name) {
 
 void Selection::Add(Runtime& runtime, const std::string& name, bool link_only) {
   Candidate& candidate = candidates_.emplace_back();
-  candidate.ours = {.name = name, .link_only = link_only};
+  candidate.ours = {.name = name,
+                    .link_only = link_only,
+                    .gpu_only = runtime.options().registry->IsGpuOnly(name)};
   const absl::StatusOr<LoadedTransport*> loaded = runtime.Load(name);
   if (!loaded.ok()) {
     candidate.ours.problem = loaded.status().message();
     if (candidate.ours.problem.empty()) candidate.ours.problem = "it cannot be loaded";
-  } else if (plugin::Transport& api = (*loaded)->api(); !api.Moves(plugin::MemoryKind::kHost)) {
+  } else if (plugin::Transport& api = (*loaded)->api();
+             candidate.ours.gpu_only && api.collectives() == nullptr) {
+    candidate.ours.problem = "it forms no teams";
+  } else if (!candidate.ours.gpu_only && !api.Moves(plugin::MemoryKind::kHost)) {
     candidate.ours.problem = "it does not move host memory";
   } else {
     candidate.transport = *loaded;
@@ -52,6 +57,7 @@ Selection Selection::Answer(Runtime& runtime, const std::vector<std::string>& na
     }
     selection.candidates_.back().theirs = offer;
   }
+  selection.NoteWhetherTeamIsForced();
   return selection;
 }
 
@@ -66,43 +72,71 @@ absl::Status Selection::SetTheirs(const std::vector<TransportOffer>& offers) {
     return InvalidArgument("it answered with other transports than it was offered");
   }
   for (size_t i = 0; i < offers.size(); ++i) candidates_[i].theirs = offers[i];
+  NoteWhetherTeamIsForced();
   return absl::OkStatus();
 }
 
+// Host memory must cross too, so naming only a transport for GPUs leaves the choice for it open.
+void Selection::NoteWhetherTeamIsForced() {
+  for (const Candidate& candidate : candidates_) {
+    if (!candidate.permitted()) continue;
+    route_.needs_team = candidate.gpu_only() &&
+                        (candidate.ours.problem.empty() || candidate.theirs.problem.empty());
+    if (!route_.needs_team) return;
+  }
+}
+
+bool Selection::MayMoveHostMemory(const Candidate& candidate) const {
+  return !candidate.gpu_only() && (candidate.permitted() || route_.needs_team);
+}
+
+bool Selection::IsUseful(const Candidate& candidate) const {
+  if (candidate.gpu_only()) {
+    // A missing GPU is worth reporting only if that leaves the pair with nothing.
+    const bool has_gpus = candidate.ours.problem != kNoGpu && candidate.theirs.problem != kNoGpu;
+    const auto moves = [&](const Candidate& other) { return MayMoveHostMemory(other); };
+    return candidate.permitted() && route_.team == nullptr &&
+           (has_gpus || std::ranges::none_of(candidates_, moves));
+  }
+  if (route_.data == nullptr) return MayMoveHostMemory(candidate);
+  return route_.link == nullptr && candidate.ours.has_link && candidate.theirs.has_link;
+}
+
 bool Selection::Advance(std::string_view us, std::string_view them) {
-  while (route_.link == nullptr && next_ < candidates_.size()) {
-    const auto& [transport, ours, theirs] = candidates_[next_++];
-    const bool useful = route_.data == nullptr ? !ours.link_only && !theirs.link_only
-                                               : ours.has_link && theirs.has_link;
-    if (!useful) continue;
-    if (!ours.problem.empty()) {
-      Reject(absl::StrCat("on ", us, ", ", ours.problem));
-    } else if (!theirs.problem.empty()) {
-      Reject(absl::StrCat("on ", them, ", ", theirs.problem));
-    } else {
-      return true;
-    }
+  while (next_ < candidates_.size()) {
+    const Candidate& candidate = candidates_[next_++];
+    if (!IsUseful(candidate)) continue;
+    if (!candidate.has_problem()) return true;
+    const std::string& ours = candidate.ours.problem;
+    const std::string& theirs = candidate.theirs.problem;
+    const bool blame_them = ours.empty() || (ours == kNoGpu && !theirs.empty());
+    Reject(absl::StrCat("on ", blame_them ? them : us, ", ", blame_them ? theirs : ours));
   }
   return false;
 }
 
 bool Selection::has_alternative() const {
   return route_.data != nullptr ||
-         std::any_of(candidates_.begin() + next_, candidates_.end(), [](const Candidate& next) {
-           return !next.ours.link_only && next.ours.problem.empty() && next.theirs.problem.empty();
+         std::any_of(candidates_.begin() + next_, candidates_.end(), [&](const Candidate& next) {
+           return MayMoveHostMemory(next) && !next.has_problem();
          });
 }
 
 void Selection::Record(const absl::Status& verdict) {
   if (!verdict.ok()) return Reject(verdict.message());
   const auto& [transport, ours, theirs] = current();
+  if (current().gpu_only()) {
+    route_.team = transport;
+    return;
+  }
   if (route_.data == nullptr) route_.data = transport;
   if (ours.has_link && theirs.has_link) route_.link = transport;
 }
 
 void Selection::Reject(std::string_view reason) {
-  if (route_.data != nullptr) return;  // Only a link was sought.
+  if (route_.data != nullptr && !current().gpu_only()) return;  // Only a link was sought.
   route_.rejected.push_back(absl::StrCat(current().ours.name, ": ", reason));
+  if (current().gpu_only()) route_.team_problem = route_.rejected.back();
 }
 
 }  // namespace weft::comm

@@ -10,11 +10,17 @@
 
 namespace weft::comm {
 
+inline constexpr std::string_view kNoGpu = "there is no GPU in use";
+
 // What carries a pair's traffic. It never changes.
 struct Route {
   LoadedTransport* data = nullptr;
   LoadedTransport* link = nullptr;    // Null: the control channel.
   std::vector<std::string> rejected;  // "NAME: reason".
+
+  LoadedTransport* team = nullptr;  // May join the pair's GPUs.
+  std::string team_problem;         // "NAME: reason", if that was tried in vain.
+  bool needs_team = false;          // The Group names no transport but those for GPUs.
 };
 
 // Chooses a pair's transports. Both ends hold the same list and try it in step, one transport at a
@@ -25,6 +31,10 @@ class Selection {
     LoadedTransport* transport = nullptr;  // Null if this end cannot use it.
     TransportOffer ours;
     TransportOffer theirs;
+
+    bool gpu_only() const { return ours.gpu_only || theirs.gpu_only; }
+    bool permitted() const { return !ours.link_only && !theirs.link_only; }
+    bool has_problem() const { return !ours.problem.empty() || !theirs.problem.empty(); }
   };
 
   // The caller's list. `named` is the Group's.
@@ -52,6 +62,10 @@ class Selection {
 
  private:
   void Add(Runtime& runtime, const std::string& name, bool link_only);
+  // Call it once both ends' offers are known.
+  void NoteWhetherTeamIsForced();
+  bool MayMoveHostMemory(const Candidate& candidate) const;
+  bool IsUseful(const Candidate& candidate) const;
   void Reject(std::string_view reason);
 
   std::vector<Candidate> candidates_;

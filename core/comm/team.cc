@@ -78,10 +78,10 @@ absl::StatusOr<std::shared_ptr<const Team::Roster>> Team::MakeRoster(const Group
     if (connection == nullptr) return absl::CancelledError("a member has gone");
     LoadedTransport* transport = connection->route().team;
     if (transport == nullptr || (roster->transport != nullptr && roster->transport != transport)) {
-      const std::vector<std::string>& rejected = connection->route().rejected;
-      return absl::UnavailableError(absl::StrCat(
-          "no transport joins the GPUs of ", connection->terms().us, " and ",
-          connection->terms().them, rejected.empty() ? "" : " (" + rejected.front() + ")"));
+      const std::string& problem = connection->route().team_problem;
+      return absl::UnavailableError(
+          absl::StrCat("no transport joins the GPUs of ", connection->terms().us, " and ",
+                       connection->terms().them, problem.empty() ? "" : " (" + problem + ")"));
     }
     roster->transport = transport;
     roster->info.peers.push_back(connection->id());
@@ -245,7 +245,8 @@ void Team::CancelEnded(std::unique_lock<std::mutex> lock) {
   const std::shared_ptr<const Roster> roster = roster_;
   std::vector<uint64_t> ids;
   for (auto& [id, call] : running_) {
-    if (call.started && !ended_steps_.Check(call.step).ok() && !std::exchange(call.cancelled, true)) {
+    if (call.started && !ended_steps_.Check(call.step).ok() &&
+        !std::exchange(call.cancelled, true)) {
       ids.push_back(id);
     }
   }

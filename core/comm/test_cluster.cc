@@ -96,9 +96,11 @@ void TestMember::OnMessage(int from, std::string_view message) {
   messages_.emplace_back(from, message);
 }
 
-TestCluster::TestCluster(int workers, const HostOptions& options) {
+TestCluster::TestCluster(int workers, const HostOptions& options,
+                         const std::function<void(int rank, HostOptions&)>& adjust) {
   for (int rank = 0; rank <= workers; ++rank) {
     HostOptions own = options;
+    if (adjust) adjust(rank, own);
     if (rank < workers) {
       own.listen = "127.0.0.1:0";
       own.on_invited = [this](std::shared_ptr<Group> group) { return Record(std::move(group)); };

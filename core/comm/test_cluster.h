@@ -67,7 +67,8 @@ using Members = std::vector<std::shared_ptr<TestMember>>;
 class TestCluster {
  public:
   // `options` are every Host's, less the listener and the handler.
-  TestCluster(int workers, const HostOptions& options);
+  TestCluster(int workers, const HostOptions& options,
+              const std::function<void(int rank, HostOptions&)>& adjust = nullptr);
 
   // Options that name every worker, and whose timeouts suit a loaded machine.
   GroupOptions Options(std::vector<std::string> transports = {}) const;

@@ -26,6 +26,7 @@ cc_library(
     visibility = [
         "//core/session:__subpackages__",
         "//core/training:__subpackages__",
+        "//plugins/nccl/tests:__pkg__",
     ],
     deps = [
         ":combine",
