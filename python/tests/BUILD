@@ -1,3 +1,4 @@
+load("//plugins/cuda/double:defs.bzl", "CUDA_DOUBLE_DATA", "CUDA_DOUBLE_ENV")
 load("//python:defs.bzl", "weft_pytest")
 
 SUPPORT = [
@@ -17,6 +18,13 @@ weft_pytest(
         "typing_test.py",
     ],
     data = SUPPORT,
+)
+
+weft_pytest(
+    name = "gpu_test",
+    srcs = ["gpu_test.py"],
+    data = SUPPORT + CUDA_DOUBLE_DATA,
+    env = CUDA_DOUBLE_ENV,
 )
 
 weft_pytest(

@@ -261,3 +261,21 @@ def test_a_forked_child_gets_an_error_and_harms_nothing():
         assert "before the process forked" in program.read()
         assert (program.read(), program.read()) == ("0", "7.0")
         program.ends_cleanly()
+
+
+def test_exits_while_daemon_threads_are_ranks():
+    code = """
+        def rank(group):
+            while True:
+                group.all_reduce(np.ones((300, 300)).T)
+                group.send([1], (group.rank + 1) % 3)
+                group.recv((group.rank - 1) % 3)
+                rounds.release()
+        rounds = threading.Semaphore(0)
+        for group in tw.Group.local(3, transports=["shm"], peer_timeout=600):
+            threading.Thread(target=rank, args=[group], daemon=True).start()
+        for _ in range(20):
+            rounds.acquire()
+    """
+    with Program(code) as program:
+        program.ends_cleanly()

@@ -4,6 +4,7 @@ import models
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from support import PATIENCE, on_threads
 
 import tensorweft as tw
 
@@ -56,3 +57,17 @@ def test_torch_tensors_make_the_round_trip(torch, dtype):
 def test_takes_a_tensor_that_autograd_tracks(torch):
     x = torch.ones(3, requires_grad=True) * 2
     assert_array_equal(tw.Session(models.identity()).run(None, {"x": x})[0], [2, 2, 2])
+
+
+def test_collectives_work_in_place_on_torch_tensors(torch):
+    groups = tw.Group.local(2, peer_timeout=PATIENCE)
+    tensors = [torch.nn.Parameter(torch.arange(6.0).reshape(2, 3)), torch.ones(3, 2).T]
+    on_threads(groups, lambda group: group.all_reduce(tensors[group.rank]))
+    assert [tensor.tolist() for tensor in tensors] == [[[1, 2, 3], [4, 5, 6]]] * 2
+
+
+def test_bfloat16_is_the_type_of_ml_dtypes():
+    x = np.arange(6).astype(pytest.importorskip("ml_dtypes").bfloat16)[::-2]
+    session = tw.Session(models.identity("bfloat16"))
+    for feed in [x, [5, 3, 1]]:
+        assert_array_equal(session.run(None, {"x": feed})[0], x, strict=True)

@@ -207,9 +207,9 @@ def test_closing_leaves_arrays_valid_and_fails_what_was_not_fetched(transport, s
             use()
     cluster = session = fetched = unfetched = use = None
     gc.collect()
-    for array in arrays:
-        array[:] += 1
-        assert_array_equal(array, x + 1)
+    assert_array_equal(arrays, [x] * 3)
+    arrays[0] += arrays[1]
+    assert_array_equal(arrays[0], 2 * x)
 
 
 def test_closing_wakes_a_thread_that_waits(one_worker):
