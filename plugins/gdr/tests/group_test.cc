@@ -1,0 +1,103 @@
+// gdr under real Hosts.
+
+#include <gmock/gmock.h>
+
+#include <vector>
+
+#include "core/comm/test_cluster.h"
+#include "core/tensor/simulated_device.h"
+#include "plugins/gdr/tests/node.h"
+
+namespace weft::plugin::gdr {
+namespace {
+
+using comm::Get;
+using comm::IsPattern;
+using comm::Members;
+using comm::Pattern;
+using comm::TestCluster;
+using ::testing::AllOf;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+comm::HostOptions Options(const Node::Values& settings = {}) {
+  comm::HostOptions options = {.settings = {{"gdr.timeout_ms", "30000"}}};
+  for (const auto& [name, value] : settings) options.settings["gdr." + name] = value;
+  return options;
+}
+
+TEST(GroupTest, HasFiveThousandTensorsInFlightEachWayFromOneThread) {
+  constexpr uint64_t kCount = 5000;
+  constexpr int64_t kSize = 4096;
+  TestCluster cluster(1, Options());
+  comm::GroupOptions options = cluster.Options({"gdr"});
+  options.window = kCount;
+  ASSERT_OK_AND_ASSIGN(const Members members, cluster.Form(options));
+  for (const int rank : {0, 1}) {
+    const std::shared_ptr<Allocator> arena = members[rank]->group().ExportAllocator(1 - rank, {});
+    for (uint64_t id = 0; id < kCount; ++id) {
+      (void)members[rank]->Send(1 - rank, {1, id},
+                                Pattern(kSize, 2 * id + rank, id % 2 ? *arena : SystemAllocator()));
+    }
+  }
+  ASSERT_TRUE(testing::Eventually(
+      [&] { return members[0]->pins() == kCount && members[1]->pins() == kCount; }));
+  std::vector<Future<Tensor>> received;
+  for (uint64_t id = 0; id < kCount; ++id) {
+    for (const int from : {0, 1}) received.push_back(members[1 - from]->Recv(from, {1, id}));
+  }
+  for (size_t i = 0; i < received.size(); ++i) ASSERT_TRUE(IsPattern(Get(received[i]), kSize, i));
+  EXPECT_TRUE(testing::Eventually([&] { return members[0]->pins() + members[1]->pins() == 0; }));
+}
+
+TEST(GroupTest, PutsATensorOfUpToOneKibibyteInItsOffer) {
+  TestCluster cluster(1, Options());
+  ASSERT_OK_AND_ASSIGN(const Members members, cluster.Form(cluster.Options({"gdr"})));
+  for (const uint64_t size : {1024, 1025}) {
+    ASSERT_OK(Get(members[0]->Send(1, {1, size}, Pattern(size, size))));
+    EXPECT_TRUE(IsPattern(Get(members[1]->Recv(0, {1, size})), size, size));
+  }
+  const comm::PeerStats stats = members[1]->StatsFor(0);
+  EXPECT_EQ(stats.transport, "gdr");
+  EXPECT_EQ(stats.bytes_inline, 1024);
+  EXPECT_EQ(stats.bytes_copied, 1025);
+}
+
+TEST(GroupTest, CarriesATensorFromGpuToGpuWithNoCopy) {
+  constexpr int64_t kSize = 100'000;
+  FreshShim().has_dma_buf = true;
+  const std::shared_ptr<SimulatedDevice> gpus[] = {SimulatedDevice::Create({.index = 0}),
+                                                   SimulatedDevice::Create({.index = 1})};
+  TestCluster cluster(1, Options(ShimSettings()),
+                      [&](int rank, comm::HostOptions& options) { options.device = gpus[rank]; });
+  ASSERT_OK_AND_ASSIGN(const Members members, cluster.Form(cluster.Options({"gdr"})));
+  ASSERT_OK_AND_ASSIGN(const Tensor sent, Tensor::Allocate(DType::kUint8, {kSize}, *gpus[0]));
+  gpus[0]->Launch([&] { Fill({gpus[0]->Reveal(sent.data(), kSize), kSize}, 1); });
+  ASSERT_OK(Get(members[0]->Send(1, {1, 1}, sent)));
+  ASSERT_OK_AND_ASSIGN(const Tensor received,
+                       Get(members[1]->Recv(0, {1, 1}, {.to_device = true})));
+  EXPECT_TRUE(Holds({gpus[1]->Reveal(received.data(), kSize), kSize}, 1));
+  EXPECT_EQ(members[1]->StatsFor(0).device_transport, "gdr");
+  EXPECT_EQ(gpus[0]->counts().copies + gpus[1]->counts().copies, 0);
+  EXPECT_EQ(gpus[1]->counts().flushes, 1);
+}
+
+TEST(GroupTest, FallsBackFromACardThatRefusesQueuePairsAndSaysWhy) {
+  // From the start; after each Host's first; and after one end of the connection has its own.
+  for (const int granted : {0, 2, 4}) {
+    SCOPED_TRACE(granted);
+    FreshShim().queue_pairs_left = granted;
+    TestCluster cluster(1, Options(ShimSettings()));
+    ASSERT_OK_AND_ASSIGN(const Members members, cluster.Form(cluster.Options({"gdr", "grpc"})));
+    ASSERT_OK(Get(members[0]->Send(1, {1, 1}, Pattern(5000, 1))));
+    EXPECT_TRUE(IsPattern(Get(members[1]->Recv(0, {1, 1})), 5000, 1));
+    const comm::PeerStats stats = members[1]->StatsFor(0);
+    EXPECT_EQ(stats.transport, "grpc");
+    EXPECT_THAT(stats.rejected, ElementsAre(AllOf(HasSubstr("gdr: "),
+                                                  HasSubstr("cannot make a queue pair on rxe"))));
+    EXPECT_FAILS(cluster.Form(cluster.Options({"gdr"})), "cannot make a queue pair");
+  }
+}
+
+}  // namespace
+}  // namespace weft::plugin::gdr

@@ -1,0 +1,3 @@
+#include "plugins/gdr/tests/remote_node.h"
+
+int main() { weft::plugin::gdr::RemoteNode::Serve(); }
