@@ -252,6 +252,10 @@ void Side::Establish(const Pairing& pairing, const Outcome& connected) {
   AwaitOk(connected);
   Meet();
   if (!has_teams_) return;
+  // A GPU need serve only one team at a time.
+  LeaveTeam();
+  Meet();
+  team_ = end_.peer;
   plugin::TeamInfo team = {end_.peer, rank(), device()->info().index, {end_.peer, end_.peer}};
   team.peers[rank()] = 0;
   AwaitOk(host_->Join(team));
@@ -265,7 +269,12 @@ void Side::Reconnect() {
 
 void Side::Disconnect(const End& end) {
   AwaitOk(end.Disconnect());
-  if (has_teams_) Await(host_->Leave(end.peer)).IgnoreError();
+  if (team_ == end.peer) LeaveTeam();
+}
+
+// A team that has broken may say so.
+void Side::LeaveTeam() {
+  if (team_ != 0) Await(host_->Leave(std::exchange(team_, 0))).IgnoreError();
 }
 
 std::unique_ptr<TestHost> Side::NewHost() {
@@ -277,6 +286,7 @@ std::unique_ptr<TestHost> Side::NewHost() {
 
 void Side::DestroyHost() {
   host_.reset();
+  team_ = 0;
   if (const std::optional<std::string> call = referee()->Overdue()) {
     Fail(absl::StrCat("the transport was destroyed before the `done` of ", *call, " had fired"));
   }

@@ -95,7 +95,6 @@ class Side {
   const Subject& subject() const { return stage_.subject; }
   const std::shared_ptr<Referee>& referee() const { return stage_.referee; }
   Device* device() const { return stage_.device.get(); }
-  bool has_teams() const { return has_teams_; }
   // A size that takes a while to cross.
   uint64_t large() const;
 
@@ -152,7 +151,8 @@ class Side {
 
   Pairing Introduce();
   Outcome Connect(const Pairing& pairing);
-  // Waits for `connected`, forms the team if the transport needs one, and makes it the latest.
+  // Waits for `connected`, and makes it the latest connection. If the transport has teams,
+  // one for this connection takes the place of the last.
   void Establish(const Pairing& pairing, const Outcome& connected);
   void Reconnect();
   // Requires success, and then leaves the connection's team.
@@ -173,6 +173,7 @@ class Side {
   // Whether `attempt`, which should block for a moment, succeeded within `limit`.
   bool Retry(absl::Duration limit, absl::FunctionRef<bool()> attempt);
   void Guarded(absl::FunctionRef<void()> body);
+  void LeaveTeam();
 
   const Stage& stage_;
   SideChannel channel_;
@@ -183,6 +184,7 @@ class Side {
   std::string address_;
   End end_;
   bool has_teams_ = false;
+  plugin::TeamId team_ = 0;  // The one that this side has joined and not left.
   bool alone_ = false;
   uint64_t last_number_ = 0;
 };

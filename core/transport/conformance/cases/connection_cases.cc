@@ -47,9 +47,9 @@ void DoesNotConnectWithTheWrongSecret(Side& side) {
 void KeepsConnectionsApart(Side& side) {
   const End first_end = side.end();
   Transfer first(side, kA, 1, kMiB);
+  first.Offer();
   side.Reconnect();
   Transfer second(side, kA, 1, kMiB);
-  first.Offer();
   second.Offer();
   side.Meet();
   side.Disconnect(first_end);
