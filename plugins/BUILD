@@ -1,4 +1,4 @@
-load("@cuda//:defs.bzl", "if_cuda")
+load("@cuda//:defs.bzl", "if_cuda", "if_nccl")
 
 # Programs put this in `data` to find every plugin among their runfiles.
 filegroup(
@@ -7,6 +7,6 @@ filegroup(
         "//plugins/gdr:plugin",
         "//plugins/grpc:plugin",
         "//plugins/shm:plugin",
-    ] + if_cuda(["//plugins/cuda:plugin"]),
+    ] + if_cuda(["//plugins/cuda:plugin"]) + if_nccl(["//plugins/nccl:plugin"]),
     visibility = ["//visibility:public"],
 )

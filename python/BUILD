@@ -10,6 +10,7 @@ python_package(
         "tensorweft/*.pyi",
     ]) + ["tensorweft/py.typed"],
     extension = "//python/binding:_core.so",
+    headers = "//core/transport/sdk:headers",
     plugins = "//plugins",
     program = "//tools/weft",
     visibility = ["//visibility:public"],

@@ -6,6 +6,8 @@ def _python_package_impl(ctx):
     files = {file.basename: file for file in ctx.files.srcs}
     files["_core" + EXTENSION_SUFFIX] = ctx.file.extension
     files[ctx.executable.program.basename] = ctx.executable.program
+    for file in ctx.files.headers:
+        files["include/" + file.short_path] = file
     for file in ctx.attr.plugins[DefaultInfo].default_runfiles.files.to_list():
         if file.basename.startswith("libweft") and file.extension == "so":
             files["plugins/" + file.basename] = file
@@ -31,6 +33,7 @@ python_package = rule(
     implementation = _python_package_impl,
     attrs = {
         "extension": attr.label(allow_single_file = True),
+        "headers": attr.label(),
         "plugins": attr.label(),
         "program": attr.label(executable = True, cfg = "target"),
         "srcs": attr.label_list(allow_files = True),

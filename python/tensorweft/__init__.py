@@ -12,6 +12,7 @@ from ._cluster import Cluster
 from ._core import Error, InvalidArgumentError, PeerStats, WorkerStats
 from ._future import Future
 from ._group import Group
+from ._install import get_include
 from ._model import NodeArg
 from ._parallel import ParallelExecutor
 from ._session import Session
@@ -30,4 +31,5 @@ __all__ = [
     "PeerStats",
     "Session",
     "WorkerStats",
+    "get_include",
 ]
