@@ -93,6 +93,7 @@ cc_library(
         "//core/executor:scheduler",
         "//core/graph:graph_codec",
         "//core/graph/rewrite:optimize",
+        "//core/session/group:address",
         "//core/tensor:memory_pool",
     ],
 )

@@ -1,15 +1,11 @@
 #include "core/session/worker.h"
 
-#include <arpa/inet.h>
-
 #include <utility>
 
-#include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
-#include "absl/strings/strip.h"
 #include "core/base/status.h"
 #include "core/base/topology.h"
 #include "core/session/default_kernels.h"
+#include "core/session/group/address.h"
 #include "core/session/server/service.h"
 #include "core/session/server/start_worker.h"
 
@@ -19,26 +15,10 @@ namespace {
 // Far more than any machine has cores, and far fewer than a process may start.
 constexpr int kMaxThreads = 1024;
 
-// Names are not looked up: what one resolves to can change between a check and a bind.
-bool IsLoopback(std::string_view host) {
-  if (absl::EqualsIgnoreCase(host, "localhost")) return true;
-  const std::string bare(absl::StripSuffix(absl::StripPrefix(host, "["), "]"));
-  if (in_addr v4{}; inet_pton(AF_INET, bare.c_str(), &v4) == 1)
-    return ntohl(v4.s_addr) >> 24 == 127;
-  in6_addr v6{};
-  return inet_pton(AF_INET6, bare.c_str(), &v6) == 1 && IN6_IS_ADDR_LOOPBACK(&v6);
-}
-
 absl::Status CheckListenAddress(const WorkerOptions& options) {
-  const std::string_view address = options.listen;
-  const size_t colon = address.rfind(':');
-  uint32_t port = 0;
-  if (colon == std::string_view::npos || !absl::SimpleAtoi(address.substr(colon + 1), &port) ||
-      port > UINT16_MAX) {
-    return InvalidArgument("\"", address, "\" is not an address; write it like 127.0.0.1:7070");
-  }
-  if (options.insecure || IsLoopback(address.substr(0, colon))) return absl::OkStatus();
-  return InvalidArgument("refusing to listen on ", address,
+  WEFT_ASSIGN_OR_RETURN(const internal::HostPort address, internal::ParseAddress(options.listen));
+  if (options.insecure || address.is_loopback()) return absl::OkStatus();
+  return InvalidArgument("refusing to listen on ", options.listen,
                          ", which is not a loopback address: anyone who can reach it could run "
                          "models here. Pass --insecure if the network is trusted");
 }
