@@ -48,9 +48,10 @@ TEST_F(JoinTest, RanksStartInAnyOrderAndMayJoinAgain) {
 }
 
 TEST_F(JoinTest, RanksMayCloseAsSoonAsTheyHaveJoined) {
-  OnThreads(4, [&](int rank) {
-    EXPECT_OK(Group::Join(rank, 4, absl::StrCat("localhost:", port_.number()), Patient()));
-  });
+  const std::string master = absl::StrCat("localhost:", port_.number());
+  for (int round = 0; round < 20 && !HasFailure(); ++round) {
+    OnThreads(4, [&](int rank) { EXPECT_OK(Group::Join(rank, 4, master, Patient())); });
+  }
 }
 
 TEST_F(JoinTest, TwoOfOneRankFailAll) {
