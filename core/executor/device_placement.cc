@@ -18,6 +18,10 @@ bool IsIntegral(DType dtype) {
   return dtype == kInt64 || dtype == kInt32 || dtype == kBool;
 }
 
+bool IsEdge(const Node& node) {
+  return node.Is(kSendOp, kInternalDomain) || node.Is(kRecvOp, kInternalDomain);
+}
+
 bool ReadsOnlyShape(const Node& node) { return node.Is("Shape") || node.Is("Size"); }
 
 class Placer {
@@ -30,6 +34,7 @@ class Placer {
   }
 
   Placement Run() && {
+    FindHostArguments();
     std::vector<std::vector<Side>> wants;
     wants.reserve(graph_.nodes.size());
     for (Node& node : graph_.nodes) {
@@ -52,17 +57,46 @@ class Placer {
  private:
   struct Facts {
     bool is_constant = false;
+    bool is_host_argument =
+        false;  // A kernel on the GPU wants it, or what it becomes, on the host.
     bool host_reads = false;
     bool device_reads = false;
     ValueId twin = kNoValue;  // The same value on the other side.
   };
 
+  // Follows such inputs as a Gather's indices back through the nodes on integers that make them.
+  void FindHostArguments() {
+    const auto mark = [&](ValueId id) {
+      if (id != kNoValue) facts_[id].is_host_argument = true;
+    };
+    for (const Node& node : std::views::reverse(graph_.nodes)) {
+      if (IsOnIntegers(node) && MakesHostArgument(node)) {
+        if (!ReadsOnlyShape(node)) std::ranges::for_each(node.inputs, mark);
+      } else if (const std::optional<DeviceSignature> signature = SignatureOf(node)) {
+        for (const int i : signature->host_inputs) {
+          if (i < std::ssize(node.inputs)) mark(node.inputs[i]);
+        }
+      }
+    }
+  }
+
+  bool IsOnIntegers(const Node& node) const {
+    const auto is_integral = [&](ValueId id) {
+      return id == kNoValue || IsIntegral(graph_.values[id].dtype);
+    };
+    return node.domain.empty() && std::ranges::all_of(node.inputs, is_integral) &&
+           std::ranges::all_of(node.outputs, is_integral);
+  }
+
+  bool MakesHostArgument(const Node& node) const {
+    return std::ranges::any_of(
+        node.outputs, [&](ValueId id) { return id != kNoValue && facts_[id].is_host_argument; });
+  }
+
   // Decides where a node and its outputs are, and returns where it wants its inputs.
   std::vector<Side> Assign(Node& node) {
     const auto all = [&](Side side) { return std::vector(node.inputs.size(), side); };
-    if (node.Is(kSendOp, kInternalDomain) || node.Is(kRecvOp, kInternalDomain)) {
-      return all(Side::kEither);
-    }
+    if (IsEdge(node)) return all(Side::kEither);
     if (WillFold(node)) {
       for (const ValueId id : node.outputs) {
         if (id != kNoValue) facts_[id].is_constant = true;
@@ -94,22 +128,20 @@ class Placer {
            options_.folding->is_pure(node);
   }
 
-  // Whether it makes scalars or lists of integers from integers that the host has.
+  // Whether it makes scalars, lists or indices from integers that the host has.
   bool IsShapeArithmetic(const Node& node) const {
-    const auto is_operand = [&](ValueId id) {
-      return id == kNoValue ||
-             (IsIntegral(graph_.values[id].dtype) && !graph_.values[id].on_device);
+    const auto is_on_device = [&](ValueId id) {
+      return id != kNoValue && graph_.values[id].on_device;
     };
-    const auto is_result = [&](ValueId id) {
-      if (id == kNoValue) return true;
-      const Value& value = graph_.values[id];
-      return IsIntegral(value.dtype) && (!value.shape || value.shape->size() <= 1);
+    const auto is_flat = [&](ValueId id) {
+      return id == kNoValue || !graph_.values[id].shape || graph_.values[id].shape->size() <= 1;
     };
-    return node.domain.empty() && std::ranges::all_of(node.inputs, is_operand) &&
-           std::ranges::all_of(node.outputs, is_result);
+    return IsOnIntegers(node) && std::ranges::none_of(node.inputs, is_on_device) &&
+           (std::ranges::all_of(node.outputs, is_flat) || MakesHostArgument(node));
   }
 
   std::optional<DeviceSignature> SignatureOf(const Node& node) const {
+    if (IsEdge(node)) return std::nullopt;
     if (!IsCollective(node)) return plugin_.Supports(graph_, node);
     return options_.collectives_on_device ? std::optional(DeviceSignature()) : std::nullopt;
   }

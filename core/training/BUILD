@@ -1,3 +1,5 @@
+load("//plugins/nccl/double:defs.bzl", "NCCL_DOUBLE_DATA", "NCCL_DOUBLE_ENV")
+
 cc_library(
     name = "parallel_executor",
     srcs = ["parallel_executor.cc"],
@@ -33,4 +35,19 @@ cc_test(
     args = ["--gtest_filter=-Threads*"],
     tags = ["notsan"],
     deps = [":cases"],
+)
+
+cc_test(
+    name = "gpu_test",
+    srcs = ["gpu_test.cc"],
+    data = NCCL_DOUBLE_DATA + [
+        "//plugins",
+    ],
+    env = NCCL_DOUBLE_ENV | {"WEFT_CUDA_DOUBLE_MEMORY_MIB": "1024,1024,32"},
+    tags = ["notsan"],
+    deps = [
+        "//core:tensorweft",
+        "//core/base:testing",
+        "//plugins/nccl/double",
+    ],
 )

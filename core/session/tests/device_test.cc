@@ -51,6 +51,18 @@ TEST_P(ClusterTest, RunsOnTheCpuWhatTheGpuLacks) {
             (Floats{-3, -6, -9, -12}));
 }
 
+TEST(DeviceTest, IntegersThatAKernelWantsOnTheHostNeverVisitTheGpu) {
+  GraphBuilder builder;
+  const auto sizes = builder.Input("sizes", DType::kInt64, {1, 2});
+  const auto doubled = builder.Op("Add", {sizes, sizes});
+  const auto list =
+      builder.Op("Reshape", {doubled, builder.Constant(Tensor::Of<int64_t>({1}, {2}))});
+  builder.Output("y", builder.Op("Reshape", {builder.Input("x", DType::kFloat32, {8}), list}));
+  ASSERT_OK_AND_ASSIGN(const Plan plan, builder.Build().value().MakePlan(1, 0, {}, kTestDevice));
+  EXPECT_EQ(HostNodesOf(plan.stages[0]), "Add Reshape");
+  EXPECT_EQ(CopiesOf(plan.stages[0]), ">x");
+}
+
 TEST_P(ClusterTest, SendsGpuTensorsBetweenStages) {
   const Session session = Load(TwoStages(), MakeCluster(2, {.device = kTestDevice}));
   EXPECT_EQ(CopiesOf(session.plan().stages[1]), "");
