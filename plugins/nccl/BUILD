@@ -47,7 +47,7 @@ cc_library(
     ],
 )
 
-# The files that drive NCCL. They have no device code, so what ships is built by the host's compiler.
+# The files that drive NCCL. They have no device code, so the host's compiler builds what ships.
 nvcc_check(
     name = "nvcc_check",
     srcs = [

@@ -1,6 +1,7 @@
 #ifndef PLUGINS_NCCL_COMMUNICATOR_H_
 #define PLUGINS_NCCL_COMMUNICATOR_H_
 
+#include <cstdint>
 #include <deque>
 #include <string>
 #include <string_view>
@@ -17,13 +18,11 @@ namespace weft::plugin::nccl {
 
 // A non-blocking NCCL communicator and its stream.
 //
-// One thread makes every call, the destructor included. Any error is fatal: call only Abort after
-// it.
+// One thread makes every call, and ends with Abort. Any error is fatal: call only Abort after it.
 class Communicator {
  public:
   explicit Communicator(Libraries libraries)
       : libraries_(std::move(libraries)), stream_(*libraries_.cuda) {}
-  ~Communicator() { Abort(); }
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
 

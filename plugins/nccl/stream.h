@@ -19,13 +19,12 @@ namespace weft::plugin::nccl {
 class Stream {
  public:
   explicit Stream(const cuda::RuntimeApi& cuda) : cuda_(cuda) {}
-  ~Stream() { Close(); }
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
 
   // Makes `device` the thread's GPU, and gives its PCI address.
   Status Open(int device, std::string* bus_id);
-  // Waits until the stream is empty.
+  // Waits until the stream is empty, and frees it. Call it last, on the same thread.
   void Close();
 
   CUstream_st* handle() const { return handle_; }

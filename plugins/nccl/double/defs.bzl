@@ -1,4 +1,4 @@
-"""What a test needs to run the nccl plugin, in child processes too, on the NCCL and CUDA doubles."""
+"""What a test and its child processes need to run the nccl plugin on the doubles."""
 
 load("//plugins/cuda/double:defs.bzl", "CUDA_DOUBLE_DATA", "CUDA_DOUBLE_ENV")
 
