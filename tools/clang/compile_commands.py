@@ -49,7 +49,7 @@ def _system_flags(compiler: str, language: str) -> list[str]:
     ]
 
 
-def _for_clang(arguments: list[str], source: str) -> list[str]:
+def _without_files(arguments: list[str]) -> list[str]:
     kept = []
     remaining = iter(arguments)
     for argument in remaining:
@@ -57,8 +57,12 @@ def _for_clang(arguments: list[str], source: str) -> list[str]:
             next(remaining)
         elif not argument.startswith(_DROPPED):
             kept.append(argument)
+    return kept
+
+
+def _for_clang(arguments: list[str], source: str) -> list[str]:
     language = "c" if source.endswith(".c") else "c++"
-    return [*kept, *_system_flags(arguments[0], language), "-Wno-unknown-warning-option"]
+    return [*arguments, *_system_flags(arguments[0], language), "-Wno-unknown-warning-option"]
 
 
 def query(targets: Iterable[str]) -> Commands:
@@ -67,10 +71,16 @@ def query(targets: Iterable[str]) -> Commands:
     _bazel(
         "build", "--show_result=0", "--output_groups=compilation_prerequisites_INTERNAL_", *targets
     )
+    return {source: _for_clang(each, source) for source, each in gcc_commands(targets).items()}
+
+
+def gcc_commands(targets: list[str], *options: str) -> Commands:
+    """Returns the build's own commands, less their input and output files."""
     expression = f"mnemonic(CppCompile, deps({' + '.join(targets)}))"
-    graph = json.loads(
-        _bazel("aquery", "--output=jsonproto", "--include_artifacts=false", expression) or "{}"
+    output = _bazel(
+        "aquery", "--output=jsonproto", "--include_artifacts=false", *options, expression
     )
+    graph = json.loads(output or "{}")
     tools = {config["id"] for config in graph.get("configuration", []) if config.get("isTool")}
     commands: Commands = {}
     # A file that is also built as a tool takes the flags of its ordinary build.
@@ -78,7 +88,7 @@ def query(targets: Iterable[str]) -> Commands:
         arguments = action["arguments"]
         source = arguments[arguments.index("-c") + 1]
         if not source.startswith(("bazel-out/", "external/")):
-            commands.setdefault(source, _for_clang(arguments, source))
+            commands.setdefault(source, _without_files(arguments))
     return commands
 
 

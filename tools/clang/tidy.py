@@ -1,17 +1,21 @@
 """Runs clang-tidy on the files given as arguments, relative to the checkout. See tools/lint."""
 
+import collections
 import concurrent.futures
 import os
 import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
-from tools.clang import compile_commands, tidy_cache
+from tools.clang import compile_commands, prelude, tidy_cache
 from tools.clang.compile_commands import ROOT, Commands
 
 _DIAGNOSTIC_START = re.compile(r"^(?=\S+:\d+:\d+: (?:error|warning): )", re.MULTILINE)
+# Compiling a prelude takes about as long as it saves on this many sources.
+_WORTH_A_PRELUDE = 4
 
 
 def _package(file: str) -> str:
@@ -39,13 +43,38 @@ def select_units(root: Path, files: list[str], commands: Commands) -> Commands:
     return units
 
 
-def _check(source: str, arguments: list[str], cache: tidy_cache.Cache) -> str | None:
-    """Returns clang-tidy's complaints, or None if it has none."""
+def _command(source: str, arguments: list[str]) -> list[str]:
     # GCC's warnings are errors in the build. Clang's differ, and only its checks are wanted here.
-    command = [str(shutil.which("clang-tidy")), "--quiet", source, "--", *arguments[1:], "-w"]
+    return [str(shutil.which("clang-tidy")), "--quiet", source, "--", *arguments[1:], "-w"]
+
+
+def _preludes(units: Commands, folder: Path) -> Commands:
+    """Precompiles a prelude for each kind of source that is common, and returns the added flags."""
+    kinds = collections.defaultdict(list)
+    for source, arguments in units.items():
+        if source.endswith(".cc"):
+            kinds[prelude.common_flags(arguments), prelude.is_test(source)].append(source)
+    # The compiler that came with clang-tidy, as no other version's output will do.
+    clang = str(max(Path(str(shutil.which("clang-tidy"))).parent.glob("clang-[0-9]*")))
+    added: Commands = {}
+    for (flags, for_tests), sources in kinds.items():
+        if len(sources) >= _WORTH_A_PRELUDE:
+            flags = (*flags, "--no-default-config", "-fpch-instantiate-templates")
+            header = prelude.precompile(clang, flags, for_tests, folder)
+            added |= {source: ["-include-pch", f"{header}.gch"] for source in sources}
+    return added
+
+
+def _check(
+    source: str, arguments: list[str], added: list[str], cache: tidy_cache.Cache
+) -> str | None:
+    """Returns clang-tidy's complaints, or None if it has none."""
+    command = _command(source, arguments)
     key = tidy_cache.key(ROOT, source, command)
     if key not in cache:
-        result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+        result = subprocess.run(
+            [*command, *added], cwd=ROOT, capture_output=True, text=True, check=False
+        )
         if result.returncode != 0:
             crash = f"clang-tidy ended with status {result.returncode} on {source}\n{result.stderr}"
             return result.stdout.replace(f"{ROOT}/", "") or crash
@@ -62,8 +91,19 @@ def main() -> None:
     cache = tidy_cache.Cache(Path(os.environ["WEFT_CACHE_DIR"], "clang-tidy"))
     # A fault in a header comes back from every file that includes it.
     printed: set[str] = set()
-    with concurrent.futures.ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        for complaints in pool.map(lambda source: _check(source, units[source], cache), units):
+    unchecked = {
+        source: arguments
+        for source, arguments in units.items()
+        if tidy_cache.key(ROOT, source, _command(source, arguments)) not in cache
+    }
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        concurrent.futures.ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool,
+    ):
+        added = _preludes(unchecked, Path(folder))
+        for complaints in pool.map(
+            lambda source: _check(source, units[source], added.get(source, []), cache), units
+        ):
             for diagnostic in _DIAGNOSTIC_START.split(complaints or ""):
                 if diagnostic and diagnostic not in printed:
                     printed.add(diagnostic)
