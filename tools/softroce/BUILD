@@ -12,3 +12,18 @@ cc_library(
     deps = ["@conda//:gtest"],
     alwayslink = True,
 )
+
+cc_binary(
+    name = "sample",
+    testonly = True,
+    srcs = ["sample_test.cc"],
+    deps = [":gtest_main"],
+)
+
+sh_test(
+    name = "skip_test",
+    size = "small",
+    srcs = ["skip_test.sh"],
+    args = ["$(rootpath :sample)"],
+    data = [":sample"],
+)

@@ -45,27 +45,42 @@ int RunInGuest(int argc, char** argv) {
   return 1;
 }
 
-class SkipAll final : public testing::Environment {
+class Skipped : public testing::Test {
  public:
-  explicit SkipAll(std::string reason) : reason_(std::move(reason)) {}
-  void SetUp() override { GTEST_SKIP() << reason_; }
+  explicit Skipped(std::string reason) : reason_(std::move(reason)) {}
+  void TestBody() override { GTEST_SKIP() << reason_; }
 
  private:
   const std::string reason_;
 };
 
+// Runs a stand-in for each test. A skip in a global environment would report them all as passed,
+// and one in a listener would still build their fixtures.
+void SkipEachTest(const std::string& reason) {
+  const testing::UnitTest& all = *testing::UnitTest::GetInstance();
+  for (int i = 0, suites = all.total_test_suite_count(); i < suites; ++i) {
+    const testing::TestSuite& suite = *all.GetTestSuite(i);
+    for (int j = 0; j < suite.total_test_count(); ++j) {
+      const testing::TestInfo& test = *suite.GetTestInfo(j);
+      testing::RegisterTest((std::string("NoGuest/") + suite.name()).c_str(), test.name(), nullptr,
+                            nullptr, test.file(), test.line(),
+                            [reason] { return new Skipped(reason); });
+    }
+  }
+  GTEST_FLAG_SET(filter, "NoGuest/*");
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
-  if (!IsOn("WEFT_IN_GUEST")) {
-    const std::optional<std::string> reason = WhyThereIsNoGuest();
-    if (!reason) return RunInGuest(argc, argv);
-    if (IsOn("WEFT_REQUIRE_GUEST")) {
-      std::fprintf(stderr, "WEFT_REQUIRE_GUEST is 1, but %s", reason->c_str());
-      return 1;
-    }
-    testing::AddGlobalTestEnvironment(new SkipAll(*reason));
+  const bool in_guest = IsOn("WEFT_IN_GUEST");
+  const std::optional<std::string> obstacle = in_guest ? std::nullopt : WhyThereIsNoGuest();
+  if (!in_guest && !obstacle) return RunInGuest(argc, argv);
+  if (obstacle && IsOn("WEFT_REQUIRE_GUEST")) {
+    std::fprintf(stderr, "WEFT_REQUIRE_GUEST is 1, but %s", obstacle->c_str());
+    return 1;
   }
   testing::InitGoogleMock(&argc, argv);
+  if (obstacle) SkipEachTest(*obstacle);
   return RUN_ALL_TESTS();
 }

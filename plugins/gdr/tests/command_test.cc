@@ -55,11 +55,14 @@ TEST(CommandTest, ConformsWithHostMemoryBetweenTwoCards) {
 // One side's card reaches its GPU, so each case has one end in place and the other staged. The
 // link's cases use no GPU, and are slow with short queues.
 TEST(CommandTest, ConformsWithSimulatedGpuMemory) {
-  ExpectConformance({"--device", "simulated", "--skip", "Link", "--largest", "1MiB", "--in-flight",
-                     "100", "--setting", "gdr.queue_depth=16", "--setting",
+  ExpectConformance({"--device", "simulated", "--skip", "Link,LeaksNoPin", "--largest", "1MiB",
+                     "--in-flight", "100", "--setting", "gdr.queue_depth=16", "--setting",
                      "gdr.verbs_library=" + DataPath("plugins/gdr/tests/libverbs_shim.so"),
                      "--env-a", "WEFT_SHIM_HAS_DMA_BUF=1"},
                     30);
+  // That case keeps each of its tensors, and so makes new arenas, which rightly stay registered.
+  // The shim's are host pages, so the case would count them as a leak.
+  ExpectConformance({"--device", "simulated", "--case", "LeaksNoPin"}, 1);
 }
 
 }  // namespace

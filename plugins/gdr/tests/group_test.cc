@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include <cstdlib>
 #include <vector>
 
 #include "core/comm/test_cluster.h"
@@ -20,16 +21,28 @@ using ::testing::AllOf;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
-comm::HostOptions Options(const Node::Values& settings = {}) {
-  comm::HostOptions options = {.settings = {{"gdr.timeout_ms", "30000"}}};
-  for (const auto& [name, value] : settings) options.settings["gdr." + name] = value;
-  return options;
-}
+// Settings go in variables, since a Host that is given one insists that its transport works.
+class GroupTest : public ::testing::Test {
+ protected:
+  GroupTest() {
+    setenv("WEFT_GDR_TIMEOUT_MS", "30000", 1);
+    setenv("WEFT_GDR_VERBS_LIBRARY", ShimSettings()["verbs_library"].c_str(), 1);
+    setenv("WEFT_GDR_CM_LIBRARY", ShimSettings()["cm_library"].c_str(), 1);
+  }
+  ~GroupTest() override {
+    for (const char* name :
+         {"WEFT_GDR_TIMEOUT_MS", "WEFT_GDR_VERBS_LIBRARY", "WEFT_GDR_CM_LIBRARY"}) {
+      unsetenv(name);
+    }
+  }
 
-TEST(GroupTest, HasFiveThousandTensorsInFlightEachWayFromOneThread) {
+  VerbsShim& shim_ = FreshShim();
+};
+
+TEST_F(GroupTest, HasFiveThousandTensorsInFlightEachWayFromOneThread) {
   constexpr uint64_t kCount = 5000;
   constexpr int64_t kSize = 4096;
-  TestCluster cluster(1, Options());
+  TestCluster cluster(1, {});
   comm::GroupOptions options = cluster.Options({"gdr"});
   options.window = kCount;
   ASSERT_OK_AND_ASSIGN(const Members members, cluster.Form(options));
@@ -50,8 +63,8 @@ TEST(GroupTest, HasFiveThousandTensorsInFlightEachWayFromOneThread) {
   EXPECT_TRUE(testing::Eventually([&] { return members[0]->pins() + members[1]->pins() == 0; }));
 }
 
-TEST(GroupTest, PutsATensorOfUpToOneKibibyteInItsOffer) {
-  TestCluster cluster(1, Options());
+TEST_F(GroupTest, PutsATensorOfUpToOneKibibyteInItsOffer) {
+  TestCluster cluster(1, {});
   ASSERT_OK_AND_ASSIGN(const Members members, cluster.Form(cluster.Options({"gdr"})));
   for (const uint64_t size : {1024, 1025}) {
     ASSERT_OK(Get(members[0]->Send(1, {1, size}, Pattern(size, size))));
@@ -63,12 +76,12 @@ TEST(GroupTest, PutsATensorOfUpToOneKibibyteInItsOffer) {
   EXPECT_EQ(stats.bytes_copied, 1025);
 }
 
-TEST(GroupTest, CarriesATensorFromGpuToGpuWithNoCopy) {
+TEST_F(GroupTest, CarriesATensorFromGpuToGpuWithNoCopy) {
   constexpr int64_t kSize = 100'000;
-  FreshShim().has_dma_buf = true;
+  shim_.has_dma_buf = true;
   const std::shared_ptr<SimulatedDevice> gpus[] = {SimulatedDevice::Create({.index = 0}),
                                                    SimulatedDevice::Create({.index = 1})};
-  TestCluster cluster(1, Options(ShimSettings()),
+  TestCluster cluster(1, {},
                       [&](int rank, comm::HostOptions& options) { options.device = gpus[rank]; });
   ASSERT_OK_AND_ASSIGN(const Members members, cluster.Form(cluster.Options({"gdr"})));
   ASSERT_OK_AND_ASSIGN(const Tensor sent, Tensor::Allocate(DType::kUint8, {kSize}, *gpus[0]));
@@ -82,12 +95,12 @@ TEST(GroupTest, CarriesATensorFromGpuToGpuWithNoCopy) {
   EXPECT_EQ(gpus[1]->counts().flushes, 1);
 }
 
-TEST(GroupTest, FallsBackFromACardThatRefusesQueuePairsAndSaysWhy) {
+TEST_F(GroupTest, FallsBackFromACardThatRefusesQueuePairsAndSaysWhy) {
   // From the start; after each Host's first; and after one end of the connection has its own.
   for (const int granted : {0, 2, 4}) {
     SCOPED_TRACE(granted);
-    FreshShim().queue_pairs_left = granted;
-    TestCluster cluster(1, Options(ShimSettings()));
+    shim_.queue_pairs_left = granted;
+    TestCluster cluster(1, {});
     ASSERT_OK_AND_ASSIGN(const Members members, cluster.Form(cluster.Options({"gdr", "grpc"})));
     ASSERT_OK(Get(members[0]->Send(1, {1, 1}, Pattern(5000, 1))));
     EXPECT_TRUE(IsPattern(Get(members[1]->Recv(0, {1, 1})), 5000, 1));

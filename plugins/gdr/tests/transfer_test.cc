@@ -8,10 +8,12 @@
 #include <unistd.h>
 
 #include <chrono>
+#include <cstdlib>
 #include <ctime>
 #include <thread>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "core/base/testing.h"
 #include "plugins/gdr/region.h"
 #include "plugins/gdr/tests/node.h"
@@ -155,29 +157,33 @@ TEST(TransferTest, SleepsWhenIdleUnlessToldToKeepPolling) {
   EXPECT_GT(busy_share("1"), 0.3);
 }
 
-// Binds this thread, and those that it starts, to a locked-memory limit, which root is not.
-class LockLimit {
- public:
-  explicit LockLimit(uint64_t bytes) {
-    getrlimit(RLIMIT_MEMLOCK, &before_);
-    Set({bytes, before_.rlim_max}, /*exempt=*/false);
+// Runs the current test again in a process of its own, which gives up root's exemption from the
+// locked-memory limit, and returns true there. The kernel refuses work for a card that was opened
+// under other credentials, and librdmacm keeps cards open.
+bool IsBoundByTheLimit() {
+  if (std::getenv("WEFT_BOUND_BY_LIMIT") == nullptr) {
+    const ::testing::TestInfo& test = *::testing::UnitTest::GetInstance()->current_test_info();
+    const std::string command = absl::StrCat(
+        "env -u XML_OUTPUT_FILE -u TEST_PREMATURE_EXIT_FILE WEFT_BOUND_BY_LIMIT=1 /proc/", getpid(),
+        "/exe --gtest_brief=1 --gtest_filter=", test.test_suite_name(), ".", test.name());
+    EXPECT_EQ(std::system(command.c_str()), 0);
+    return false;
   }
-  ~LockLimit() { Set(before_, /*exempt=*/true); }
+  __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+  __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {};
+  EXPECT_EQ(syscall(SYS_capget, &header, sets), 0);
+  sets[0].effective &= ~(1U << CAP_IPC_LOCK);
+  EXPECT_EQ(syscall(SYS_capset, &header, sets), 0);
+  return true;
+}
 
- private:
-  static void Set(const rlimit& limit, bool exempt) {
-    __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {};
-    ASSERT_EQ(syscall(SYS_capget, &header, sets), 0);
-    sets[0].effective = (sets[0].effective & ~(1U << CAP_IPC_LOCK)) | exempt << CAP_IPC_LOCK;
-    ASSERT_EQ(syscall(SYS_capset, &header, sets), 0);
-    ASSERT_EQ(setrlimit(RLIMIT_MEMLOCK, &limit), 0);
-  }
-
-  rlimit before_ = {};
-};
+void SetLimit(uint64_t bytes) {
+  const rlimit limit = {bytes, RLIM_INFINITY};
+  ASSERT_EQ(setrlimit(RLIMIT_MEMLOCK, &limit), 0);
+}
 
 TEST(LockedMemoryTest, StagesATensorThatCannotBeRegistered) {
+  if (!IsBoundByTheLimit()) return;
   constexpr uint64_t kSize = 64 * kMiB;
   Library library;
   std::unique_ptr<Card> card;
@@ -188,7 +194,7 @@ TEST(LockedMemoryTest, StagesATensorThatCannotBeRegistered) {
     return ToAbslStatus(Region::Map(*card, kSize, -1, Region::Access::kPeersRead, &region));
   };
   ASSERT_OK(try_to_register());
-  const LockLimit limit(8 * kMiB);
+  SetLimit(8 * kMiB);
   ASSERT_TRUE(testing::FailsWith(try_to_register(), {"register 64 MiB", "`ulimit -l` is 8 MiB"}));
 
   Node a({}), b({});
@@ -203,11 +209,10 @@ TEST(LockedMemoryTest, StagesATensorThatCannotBeRegistered) {
 }
 
 TEST(LockedMemoryTest, NamesALimitThatIsTooLowForTheQueues) {
-  {
-    const LockLimit limit(64 * kKiB);
-    EXPECT_FAILS(Node({}).status(), "`ulimit -l` is 64 KiB");
-  }
-  const LockLimit limit(kMiB);
+  if (!IsBoundByTheLimit()) return;
+  SetLimit(64 * kKiB);
+  EXPECT_FAILS(Node({}).status(), "`ulimit -l` is 64 KiB");
+  SetLimit(kMiB);
   Node a({}), b({});
   EXPECT_FAILS(Connect(a, b), "`ulimit -l` is 1 MiB");
 }

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include <filesystem>
+#include <map>
 #include <nlohmann/json.hpp>
 
 #include "tools/weft/tests/process.h"
@@ -25,9 +26,9 @@ void ExpectOnlyGdrToBeUnavailable(const ProcessOptions& options, const std::stri
   const Words run = {"run",     "examples/digits/model.onnx",
                      "--input", "images=examples/digits/images.npy",
                      "--local", "2"};
-  const Outcome fallen_back = Weft(run + Words{"--transport", "gdr,grpc"}, options);
-  EXPECT_TRUE(Succeeded(fallen_back));
-  EXPECT_THAT(fallen_back.out, HasSubstr("0 1 2 3 4 5 6 7 8 9"));
+  const Outcome unforced = Weft(run, options);
+  EXPECT_TRUE(Succeeded(unforced));
+  EXPECT_THAT(unforced.out, HasSubstr("0 1 2 3 4 5 6 7 8 9"));
   const Outcome forced = Weft(run + Words{"--transport", "gdr"}, options);
   EXPECT_GT(forced.status, 0);
   EXPECT_THAT(forced.err, HasSubstr(reason));
