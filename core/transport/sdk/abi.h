@@ -228,7 +228,7 @@ typedef struct WeftPlugin {
   // the transport is unavailable here. `environment` is lent until the instance is destroyed.
   const WeftTransport* (*create)(void* self, const WeftEnvironment* environment, WeftCallback reply,
                                  void* context);
-  uint32_t gpu_only;  // Non-zero: it moves only GPU memory, so a host with no GPU never creates it.
+  uint64_t gpu_only;  // Non-zero: it moves only GPU memory, so a host with no GPU never creates it.
 } WeftPlugin;
 
 // The function that libweft_NAME.so exports. Plugins are never unloaded.

@@ -229,7 +229,8 @@ struct Collective {
 };
 
 // Optional: the transport connects GPUs as a team, and runs collectives on them. It then moves GPU
-// memory only to the GPU of a peer with which it has joined a team. A peer is in at most one.
+// memory only to the GPU of a peer with which it has joined a team. A peer is in at most one, and
+// a GPU may refuse a second.
 class Collectives {
  public:
   virtual ~Collectives() = default;
