@@ -122,9 +122,11 @@ TEST_P(ClusterTest, AFullDeviceFailsTheBroadcastOnEveryReplica) {
     builder.Output("y", builder.Op("Add", {x, x}));
     const Session filler = Load(builder, cluster, {.plan = {.pins = {{"*", 1}}}});
     std::vector<Buffer> results;
-    while (in_use(1) < 56 * kMiB) {
+    for (uint64_t held = 4 * kMiB; held <= 56 * kMiB; held += 4 * kMiB) {
       results.push_back(filler.RunAsync({{"x", Filled({1 << 20}, 1)}}).value()[0]);
       ASSERT_OK(results.back().ready().Await());
+      // The step's input may go a little after its end.
+      ASSERT_TRUE(Eventually([&] { return in_use(1) == held; }));
     }
 
     // The weight, an input and an output.
