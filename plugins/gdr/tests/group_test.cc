@@ -96,12 +96,13 @@ TEST_F(GroupTest, CarriesATensorFromGpuToGpuWithNoCopy) {
 }
 
 TEST_F(GroupTest, FallsBackFromACardThatRefusesQueuePairsAndSaysWhy) {
-  // From the start; after each Host's first; and after one end of the connection has its own.
+  // No transport is named, and shm is not among this test's plugins. The card refuses: from
+  // the start; after each Host's first; and after one end of the connection has its own.
   for (const int granted : {0, 2, 4}) {
     SCOPED_TRACE(granted);
     shim_.queue_pairs_left = granted;
     TestCluster cluster(1, {});
-    ASSERT_OK_AND_ASSIGN(const Members members, cluster.Form(cluster.Options({"gdr", "grpc"})));
+    ASSERT_OK_AND_ASSIGN(const Members members, cluster.Form(cluster.Options()));
     ASSERT_OK(Get(members[0]->Send(1, {1, 1}, Pattern(5000, 1))));
     EXPECT_TRUE(IsPattern(Get(members[1]->Recv(0, {1, 1})), 5000, 1));
     const comm::PeerStats stats = members[1]->StatsFor(0);
