@@ -14,6 +14,8 @@ cc_library(
         "loans.h",
     ],
     copts = COPTS,
+    # nanobind's symbols are hidden, so this cannot be a shared library of its own.
+    linkstatic = True,
     deps = [
         "//core:tensorweft",
         "@conda//:abseil",
