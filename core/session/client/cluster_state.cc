@@ -115,13 +115,15 @@ void ClusterState::Close() {
   const BlockingScope scope;
   std::unique_lock lifecycle(lifecycle_mutex_);
   std::unique_lock lock(mutex_);
-  // Destroyed in reverse: our Host goes first, so that losing the workers is not the cause given.
-  const Workers workers = std::exchange(workers_, {});
+  // The epoch ends first, so that losing the workers is not the cause given.
+  Workers workers = std::exchange(workers_, {});
   const std::shared_ptr<comm::Host> host = std::move(host_);
   const std::shared_ptr<Epoch> epoch = std::move(epoch_);
   lock.unlock();
   lifecycle.unlock();
   if (epoch != nullptr) epoch->group().Close(Closed());
+  // Before the Host goes, which would wait for a frozen worker to say goodbye.
+  workers.processes.reset();
 }
 
 }  // namespace weft::internal
