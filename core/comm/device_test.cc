@@ -280,6 +280,26 @@ TEST_F(DeviceGroup, AForcedTeamNeedsGpus) {
   EXPECT_FAILS(Form({"team"}, /*gpus=*/false), "team: on ", "no GPU");
 }
 
+// Rank 0 has begun to vote, and so waits for rank 1, which can no longer reach rank 2.
+TEST(DeviceTeam, AMemberThatCannotReachAnotherStillVotes) {
+  TestCluster cluster(2, {.bootstrap = "inproc"});
+  GroupOptions options = cluster.Options();
+  options.may_leave = true;
+  ASSERT_OK_AND_ASSIGN(const Members members, cluster.Form(options));
+  const auto form = [&](int rank) {
+    Promise<> promise;
+    Future<> settled = promise.future();
+    members[rank]->group().FormDeviceTeam({0, 1, 2}, std::move(promise));
+    return settled;
+  };
+  for (const int rank : {1, 2}) ASSERT_OK(Get(members[0]->Connect(rank)));
+  const Future<> early = form(0);
+  members[2]->group().Leave();
+  EXPECT_FAILS(members[2]->AwaitEnd(), "closed the group");
+  EXPECT_OK(Get(form(1)));
+  EXPECT_OK(Get(early));
+}
+
 TEST_F(DeviceGroup, AFullGpuFailsOnlyItsReceive) {
   ASSERT_OK(Form({}));
   ASSERT_OK(FormTeam());

@@ -53,8 +53,9 @@ void Team::Form(const std::shared_ptr<Group>& group) {
     group->Connect(rank, std::move(promise));
   }
   AllOf(std::move(connected)).OnReady([this, group](const absl::Status& status) {
-    if (!status.ok()) return Conclude(*group, status);
-    absl::StatusOr<std::shared_ptr<const Roster>> roster = MakeRoster(*group);
+    // A member may have left without ending the Group, and those that reached it await our vote.
+    absl::StatusOr<std::shared_ptr<const Roster>> roster =
+        status.ok() ? MakeRoster(*group) : status;
     const absl::Status ours = roster.status();
     Vote(group, 0, ours, [this, group, roster = std::move(roster)](const absl::Status& verdict) {
       verdict.ok() ? Join(group, *roster) : Conclude(*group, verdict);
@@ -105,7 +106,7 @@ void Team::Vote(const std::shared_ptr<Group>& group, uint64_t round, const absl:
       promise.Set(ours);
       continue;
     }
-    // A send fails only with the Group, and so with the receive.
+    // A send fails only with the Group or the peer's departure, and so with the receive.
     group->Send(rank, {kVotingStep, round}, ballot, [](const absl::Status&) {});
     group->Recv(rank, {kVotingStep, round}, {},
                 [promise = std::move(promise)](const absl::StatusOr<Tensor>& theirs) mutable {
