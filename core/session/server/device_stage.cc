@@ -17,11 +17,12 @@ bool IsOnDevice(const Weight& weight) {
 }
 
 absl::Status Move(Weight& weight, Allocator& target) {
-  WEFT_ASSIGN_OR_RETURN(Tensor from, weight.Load());
+  // Held here, so that it is not the GPU's polling thread that frees it.
+  WEFT_ASSIGN_OR_RETURN(const Tensor from, weight.Load());
   WEFT_ASSIGN_OR_RETURN(Tensor to, Tensor::Allocate(weight.dtype, weight.shape, target));
   Promise<Tensor> promise;
   const Future<Tensor> copied = promise.future();
-  CopyAcross(std::move(from), std::move(to), std::move(promise));
+  CopyAcross(from, std::move(to), std::move(promise));
   WEFT_ASSIGN_OR_RETURN(weight.data, copied.Await());
   return absl::OkStatus();
 }

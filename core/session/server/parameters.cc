@@ -82,10 +82,10 @@ absl::StatusOr<std::vector<Tensor>> ParameterBroadcast::TakeTensors(Graph& graph
       continue;
     }
     if (is_first()) {
-      WEFT_ASSIGN_OR_RETURN(Tensor source, weight.Load());
+      WEFT_ASSIGN_OR_RETURN(const Tensor source, weight.Load());
       Promise<Tensor> promise;
       const Future<Tensor> copied = promise.future();
-      CopyAcross(std::move(source), destination, std::move(promise));
+      CopyAcross(source, destination, std::move(promise));
       WEFT_RETURN_IF_ERROR(copied.Await().status());
     }
     weight.data = tensors.emplace_back(destination);
