@@ -44,6 +44,8 @@ cc_library(
         "channel.cc",
         "channel_device.cc",
         "channel_parting.cc",
+        "channel_receive.cc",
+        "channel_send.cc",
         "connection.cc",
         "control.cc",
         "handshake.cc",

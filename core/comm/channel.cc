@@ -1,50 +1,11 @@
 #include "core/comm/channel.h"
 
-#include <algorithm>
-#include <atomic>
 #include <utility>
 
 #include "core/base/status.h"
 #include "core/comm/runtime.h"
 
 namespace weft::comm {
-namespace {
-
-plugin::TransferId NewTransferId() {
-  static std::atomic<plugin::TransferId> last = 0;
-  return last.fetch_add(1, std::memory_order_relaxed) + 1;
-}
-
-LoadedTransport& MoverOf(const Connection& connection, plugin::TransferId id) {
-  return *(IsByTeam(id) ? connection.route().team : connection.route().data);
-}
-
-// Ends the Group because the transport failed, and returns the first cause of that end.
-absl::Status FailTransfer(Connection& connection, plugin::TransferId id, std::string_view what,
-                          const plugin::Status& cause) {
-  const Connection::Terms& terms = connection.terms();
-  return connection.Fail(
-      Annotate(ToAbslStatus(cause), absl::StrCat(terms.us, " failed to ", what, " ", terms.them,
-                                                 " over ", MoverOf(connection, id).name())));
-}
-
-absl::StatusOr<Tensor> MakeDestination(const OfferHeader& header, RecvOptions& options) {
-  Tensor& destination = options.destination;
-  if (!destination) {
-    return Tensor::Allocate(header.dtype, header.shape,
-                            options.allocator ? *options.allocator : SystemAllocator());
-  }
-  if (destination.dtype() != header.dtype || destination.shape() != header.shape) {
-    return InvalidArgument("it is ", FormatType(header.dtype, header.shape),
-                           ", but its destination is ", destination.type_string());
-  }
-  if (destination.storage()->access() != Storage::Access::kWritable) {
-    return InvalidArgument("its destination is read-only");
-  }
-  return std::move(destination);
-}
-
-}  // namespace
 
 Channel::Channel(int rank, const GroupOptions& options)
     : rank_(rank),
@@ -156,6 +117,18 @@ void Channel::Fail(Lock lock, std::vector<Outgoing> sends, std::vector<Incoming>
   for (Incoming& receive : receives) receive.done(cause);
 }
 
+LoadedTransport& Channel::MoverOf(const Connection& connection, plugin::TransferId id) {
+  return *(IsByTeam(id) ? connection.route().team : connection.route().data);
+}
+
+absl::Status Channel::FailTransfer(Connection& connection, plugin::TransferId id,
+                                   std::string_view what, const plugin::Status& cause) {
+  const Connection::Terms& terms = connection.terms();
+  return connection.Fail(
+      Annotate(ToAbslStatus(cause), absl::StrCat(terms.us, " failed to ", what, " ", terms.them,
+                                                 " over ", MoverOf(connection, id).name())));
+}
+
 void Channel::Post(std::string_view message) {
   const bool large = message.size() > kMaxBatchSize;
   FrameQueue parts;
@@ -168,244 +141,6 @@ void Channel::Post(std::string_view message) {
     frames_.AddPost(message);
   }
   Flush(std::move(lock));
-}
-
-void Channel::Send(Outgoing send) {
-  Lock lock(mutex_);
-  absl::Status refusal = Refusal(send.key.step);
-  refusal.Update(departure_);
-  if (refusal.ok() && outbox_.is_waiting(send.key)) {
-    refusal = InvalidArgument(FormatKey(send.key), " is being sent already");
-  }
-  if (!refusal.ok()) {
-    lock.unlock();
-    return send.done(refusal);
-  }
-  ++unoffered_;
-  if (send.lent) unoffered_loans_[send.key] = false;
-  std::optional<Outgoing> ready = outbox_.Push(std::move(send));
-  if (!ready) return;
-  const ConnectionRef connection = connection_;
-  lock.unlock();
-  Launch(connection, *std::move(ready));
-}
-
-bool Channel::Settle(const Key& key) {
-  --unoffered_;
-  const auto loan = unoffered_loans_.extract(key);
-  return loan && loan.mapped();
-}
-
-void Channel::Withdraw(const Key& key) {
-  Lock lock(mutex_);
-  if (!closed_.ok()) return;
-  if (std::optional<Outgoing> waiting = outbox_.Withdraw(key)) {
-    std::vector<Outgoing> sends;
-    sends.push_back(*std::move(waiting));
-    return Fail(std::move(lock), std::move(sends), {}, Withdrawn());
-  }
-  if (const auto loan = unoffered_loans_.find(key); loan != unoffered_loans_.end()) {
-    loan->second = true;
-  } else if (outbox_.is_lent(key)) {
-    frames_.Add(WithdrawFrame{key});
-  }
-  Flush(std::move(lock));
-}
-
-void Channel::Launch(const ConnectionRef& connection, Outgoing send) {
-  const Tensor& tensor = send.tensor;
-  OfferHeader header{send.key, 0, send.wanted, tensor.dtype(), tensor.shape()};
-  const size_t size = tensor.byte_size();
-  if (tensor.device() != nullptr && size > 0) {
-    return LaunchFromGpu(connection, std::move(header), std::move(send));
-  }
-  if (size > inline_bytes_) return Export(connection, std::move(header), std::move(send));
-
-  Lock lock(mutex_);
-  const absl::Status status = closed_;
-  Settle(send.key);
-  if (status.ok()) {
-    frames_.Add(OfferFrame{std::move(header), {tensor.data<char>(), size}});
-    ++stats_.tensors_sent;
-    stats_.bytes_sent += size;
-  }
-  Flush(std::move(lock));
-  connection->runtime().Discard(std::move(send.tensor));
-  send.done(status);
-}
-
-void Channel::Export(const ConnectionRef& connection, OfferHeader header, Outgoing send,
-                     bool by_team) {
-  const plugin::TransferId id = header.id = NewTransferId() | (by_team ? kByTeam : 0);
-  LoadedTransport& transport = MoverOf(*connection, id);
-  absl::StatusOr<LentView> lent = transport.ViewOf(send.tensor);
-  if (!lent.ok()) return send.done(FailToOffer(*connection, lent.status()));
-  const plugin::TensorView source = lent->view;
-  header.size = source.size;
-  {
-    std::lock_guard lock(mutex_);
-    outbox_.Pin(id, std::move(send.tensor), std::move(lent->event));
-    if (send.lent) outbox_.MarkLent(id, send.key, std::exchange(send.done, [](auto) {}));
-  }
-  // The connection keeps the Group, and so this Channel, alive.
-  transport.api().TransportOptionsFromTensor(
-      connection->id(), id, source,
-      [this, connection, header = std::move(header), done = std::move(send.done)](
-          plugin::Status status, plugin::TransportOptions options) mutable {
-        if (status.ok() && options.size() > kMaxOfferPayload) {
-          status = {plugin::Code::kInternal, "its options are too long for an offer"};
-        }
-        if (!status.ok())
-          return done(FailTransfer(*connection, header.id, "offer a tensor to", status));
-        Lock lock(mutex_);
-        const absl::Status result = closed_;
-        const Key key = header.key;
-        const bool withdrawn = Settle(key);
-        if (result.ok()) {
-          outbox_.MarkOffered(header.id);
-          ++stats_.tensors_sent;
-          stats_.bytes_sent += header.size;
-          frames_.Add(OfferFrame{std::move(header), options});
-          if (withdrawn) frames_.Add(WithdrawFrame{key});
-        }
-        Flush(std::move(lock));
-        done(result);
-      });
-}
-
-absl::Status Channel::OnRelease(const ConnectionRef& connection, ReleaseFrame frame) {
-  absl::Status outcome;
-  {
-    std::lock_guard lock(mutex_);
-    if (!closed_.ok()) return absl::OkStatus();
-    WEFT_RETURN_IF_ERROR(outbox_.OnRelease(frame));
-    if (frame.declined) outcome = departure_.ok() ? Withdrawn() : departure_;
-  }
-  MoverOf(*connection, frame.id)
-      .api()
-      .Release(
-          connection->id(), frame.id,
-          [this, connection, id = frame.id, outcome](const plugin::Status& status) {
-            if (!status.ok()) {
-              return FailTransfer(*connection, id, "take a tensor back from", status).IgnoreError();
-            }
-            Lock lock(mutex_);
-            Outbox::Pinned pin = outbox_.Unpin(id);
-            lock.unlock();
-            connection->runtime().Discard(std::move(pin.tensor));
-            if (pin.on_return) pin.on_return(outcome);
-          });
-  return absl::OkStatus();
-}
-
-void Channel::Recv(Incoming receive) {
-  Lock lock(mutex_);
-  if (leaving_ || parting_.heard() >= PartingStage::kSentAll || leftovers_.contains(receive.key)) {
-    return RecvAfterDeparture(std::move(lock), std::move(receive));
-  }
-  absl::Status refusal = Refusal(receive.key.step);
-  if (refusal.ok() && inbox_.is_waiting(receive.key)) {
-    refusal = InvalidArgument(FormatKey(receive.key), " is awaited already");
-  }
-  if (!refusal.ok()) {
-    lock.unlock();
-    return receive.done(refusal);
-  }
-  std::optional<Match> match = inbox_.Push(std::move(receive));
-  if (!match) return Flush(std::move(lock));
-  ++filling_;
-  const ConnectionRef connection = connection_;
-  lock.unlock();
-  Fill(connection, *std::move(match));
-  Flush(Lock(mutex_));
-}
-
-bool Channel::CancelRecv(const Key& key, const absl::Status& cause) {
-  Lock lock(mutex_);
-  std::optional<Incoming> receive = inbox_.Cancel(key);
-  lock.unlock();
-  if (receive) receive->done(cause);
-  return receive.has_value();
-}
-
-absl::StatusOr<Tensor> Channel::Destination(const OfferHeader& header, RecvOptions options,
-                                            std::string_view sender) {
-  absl::StatusOr<Tensor> tensor = MakeDestination(header, options);
-  if (tensor.ok()) return tensor;
-  const std::string name = options.name.empty() ? FormatKey(header.key) : options.name;
-  return Annotate(tensor.status(), absl::StrCat("cannot receive ", name, " from ", sender));
-}
-
-void Channel::Fill(const ConnectionRef& connection, Match match) {
-  if (NeedsStaging(*connection, match)) return FillByStaging(connection, std::move(match));
-  auto& [offer, receive] = match;
-  const OfferHeader& header = offer.header;
-  if (header.id != 0 && receive.options.adopt && !receive.options.destination) {
-    if (absl::StatusOr<Tensor> view = TryAdopt(connection, offer); !view.ok() || *view) {
-      return Deliver(connection, header, std::move(view), /*adopted=*/true,
-                     std::move(receive.done));
-    }
-  }
-  absl::StatusOr<Tensor> tensor =
-      Destination(header, std::move(receive.options), connection->terms().them);
-  LoadedTransport& transport = MoverOf(*connection, header.id);
-  if (tensor.ok() && header.id == 0) {
-    std::ranges::copy(offer.payload, tensor->mutable_data<char>());
-  } else if (auto lent = tensor.ok() ? transport.ViewOf(*tensor) : tensor.status(); !lent.ok()) {
-    tensor = lent.status();
-  } else {
-    return transport.api().TensorFromTransportOptions(
-        connection->id(), header.id, lent->view, offer.payload,
-        [this, connection, header, tensor = std::move(tensor), ready = std::move(lent->event),
-         done = std::move(receive.done)](const plugin::Status& status) mutable {
-          if (!status.ok()) {
-            connection->runtime().Discard(*std::move(tensor));
-            tensor = FailTransfer(*connection, header.id, "receive a tensor from", status);
-          }
-          Deliver(connection, header, std::move(tensor), /*adopted=*/false, std::move(done));
-          Flush(Lock(mutex_));
-        });
-  }
-  Deliver(connection, header, std::move(tensor), /*adopted=*/false, std::move(receive.done));
-}
-
-absl::StatusOr<Tensor> Channel::TryAdopt(const ConnectionRef& connection, const Offer& offer) {
-  const OfferHeader& header = offer.header;
-  StorageRef storage =
-      connection->route().data->Adopt(connection->id(), header.id, header.size, offer.payload,
-                                      [weak = weak_from_this(), id = header.id] {
-                                        const std::shared_ptr<Channel> self = weak.lock();
-                                        if (self == nullptr) return;
-                                        Lock lock(self->mutex_);
-                                        if (self->closed_.ok()) self->inbox_.Release(id);
-                                        self->Flush(std::move(lock));
-                                      });
-  if (!storage) return Tensor();
-  if (reinterpret_cast<uintptr_t>(storage->data()) % SizeOf(header.dtype) != 0) {
-    return connection->Fail(absl::InternalError(absl::StrCat(
-        connection->terms().them, " broke the protocol: it offered a misaligned tensor")));
-  }
-  return Tensor(header.dtype, header.shape, std::move(storage));
-}
-
-void Channel::Deliver(const ConnectionRef& connection, const OfferHeader& header,
-                      absl::StatusOr<Tensor> result, bool adopted, RecvCallback done) {
-  Lock lock(mutex_);
-  const absl::Status refusal = Refusal(header.key.step);
-  --filling_;
-  if (closed_.ok()) {
-    if (!adopted) inbox_.Release(header.id);
-    inbox_.Consume(header);
-  }
-  if (result.ok()) {
-    (adopted          ? stats_.bytes_adopted
-     : header.id != 0 ? stats_.bytes_copied
-                      : stats_.bytes_inline) += header.size;
-  }
-  lock.unlock();
-  if (refusal.ok()) return done(std::move(result));
-  if (result.ok()) connection->runtime().Discard(*std::move(result));
-  done(refusal);
 }
 
 absl::Status Channel::OnFrames(const ConnectionRef& connection, std::string_view frames,

@@ -73,6 +73,12 @@ class Channel : public std::enable_shared_from_this<Channel> {
   void Fail(Lock lock, std::vector<Outgoing> sends, std::vector<Incoming> receives,
             const absl::Status& cause);
 
+  static LoadedTransport& MoverOf(const Connection& connection, plugin::TransferId id);
+  // Ends the Group because the transport failed, and returns the first cause of that end.
+  static absl::Status FailTransfer(Connection& connection, plugin::TransferId id,
+                                   std::string_view what, const plugin::Status& cause);
+
+  // In channel_send.cc.
   // Notes that a send is no longer unoffered. Returns whether it was withdrawn. Needs the lock.
   bool Settle(const Key& key);
   void Launch(const ConnectionRef& connection, Outgoing send);
@@ -95,6 +101,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
   static bool NeedsStaging(const Connection& connection, const Match& match);
   void FillByStaging(const ConnectionRef& connection, Match match);
 
+  // In channel_receive.cc.
   // Where the tensor goes. An error names it, and `sender`.
   static absl::StatusOr<Tensor> Destination(const OfferHeader& header, RecvOptions options,
                                             std::string_view sender);
