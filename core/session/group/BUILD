@@ -17,6 +17,8 @@ cc_library(
 cc_library(
     name = "group",
     srcs = [
+        "closures.cc",
+        "closures.h",
         "formation.cc",
         "formation.h",
         "group.cc",
@@ -32,6 +34,7 @@ cc_library(
         "send_buffer.h",
         "traffic.cc",
         "traffic.h",
+        "traffic_closing.cc",
     ],
     hdrs = [
         "group_state.h",

@@ -60,7 +60,6 @@ absl::Status GroupState::CheckOpen() const {
 }
 
 absl::StatusOr<Transfer> GroupState::Next(Direction direction, int peer, std::string_view key) {
-  WEFT_RETURN_IF_ERROR(CheckOpen());
   const bool sends = direction == Direction::kSend;
   if (peer < 0 || peer >= size()) {
     return InvalidArgument("there is no rank ", peer, " in a group of ", size());
@@ -71,10 +70,11 @@ absl::StatusOr<Transfer> GroupState::Next(Direction direction, int peer, std::st
   }
   StableHash hash;
   hash.Add(scope_).Add(sends ? rank_ : peer).Add(sends ? peer : rank_).AddAll(key);
-  Transfer transfer{.peer = ranks_[peer], .key = {.step = hash.value()}};
+  Transfer transfer{.peer = ranks_[peer], .key = {.step = hash.value()}, .scope = scope_};
   transfer.name = key.empty() ? "a tensor" : absl::StrCat("\"", absl::Utf8SafeCEscape(key), "\"");
 
   std::lock_guard lock(mutex_);
+  WEFT_RETURN_IF_ERROR(CheckOpen());  // Under the lock, so that Close counts every tensor.
   const auto abandoned = abandoned_.lower_bound({hash.value(), 0});
   const bool resumes = abandoned != abandoned_.end() && abandoned->first == hash.value();
   transfer.key.id =
@@ -129,7 +129,7 @@ absl::StatusOr<Tensor> GroupState::Recv(int from, std::string_view key, Tensor o
 void GroupState::StartCollective(comm::CollectiveCall call, comm::RecvCallback done) {
   call.ranks = ranks_;
   call.refusal.Update(CheckOpen());
-  membership_->traffic().StartCollective(std::move(call), std::move(done));
+  membership_->traffic().StartCollective(scope_, std::move(call), std::move(done));
 }
 
 void GroupState::AbortStep(uint64_t step, const absl::Status& cause) {
@@ -161,7 +161,12 @@ absl::StatusOr<Group> GroupState::Subgroup(const std::vector<int>& ranks) {
 
 void GroupState::Close() {
   if (scope_ == 0) return membership_->Close();
-  closed_ = true;
+  if (membership_->is_inherited()) return;
+  std::unique_lock lock(mutex_);
+  if (closed_.exchange(true)) return;
+  const Closure closure{steps_, counts_};
+  lock.unlock();
+  membership_->traffic().CloseSubgroup(scope_, ranks_, closure);
 }
 
 }  // namespace weft::internal

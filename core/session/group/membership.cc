@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <thread>
 #include <utility>
@@ -16,38 +17,56 @@ namespace {
 // Heartbeats catch a peer that is dead or frozen. This is for one whose transfers never end.
 constexpr absl::Duration kLongestClose = absl::Minutes(2);
 
-// The Memberships that exit() closes, as it destroys none that is on a stack or was leaked.
+// The Memberships that exit() closes, as it destroys none that is on a stack or was leaked. It owns
+// each until that has closed, so exit() also waits for one that another thread is closing.
 class ExitList {
  public:
-  // Call it after the plugins have been loaded, so that this runs before their own exit handlers.
-  static void Add(const std::shared_ptr<Membership>& membership) {
-    ExitList& list = Get();
-    std::lock_guard lock(list.mutex_);
-    std::erase_if(list.open_, [](const auto& entry) { return entry.expired(); });
-    list.open_.push_back(membership);
-  }
-
- private:
+  // A fork gets a list of its own, as its parent's may have been locked.
   static ExitList& Get() {
-    static auto* const list = [] {
-      std::atexit([] { Get().CloseAll(); });
-      return new ExitList;
-    }();
+    static std::atomic<ExitList*> current = nullptr;
+    ExitList* list = current;
+    while (list == nullptr || list->process_ != getpid()) {
+      std::unique_ptr<ExitList> fresh(new ExitList(list));
+      if (current.compare_exchange_strong(list, fresh.get())) return *fresh.release();
+    }
     return *list;
   }
 
-  void CloseAll() {
-    std::unique_lock lock(mutex_);
-    const std::vector<std::weak_ptr<Membership>> open = std::exchange(open_, {});
-    lock.unlock();
-    for (const auto& entry : open) {
-      if (const auto membership = entry.lock()) membership->Close();
-    }
+  void Add(std::shared_ptr<Membership> membership) {
+    // Handlers run in reverse, and this must precede those of the plugins that were just loaded.
+    std::atexit([] { Get().CloseAll(); });
+    std::lock_guard lock(mutex_);
+    open_.push_back(std::move(membership));
   }
 
+  void Remove(const std::shared_ptr<Membership>& membership) {
+    std::lock_guard lock(mutex_);
+    std::erase(open_, membership);
+  }
+
+ private:
+  explicit ExitList(const ExitList* inherited) : inherited_(inherited) {}
+
+  void CloseAll() {
+    std::unique_lock lock(mutex_);
+    const std::vector<std::shared_ptr<Membership>> open = open_;
+    lock.unlock();
+    for (const auto& membership : open) membership->Close();
+  }
+
+  const pid_t process_ = getpid();
+  [[maybe_unused]] const ExitList* const inherited_;  // So that a leak checker can reach it.
   std::mutex mutex_;
-  std::vector<std::weak_ptr<Membership>> open_;
+  std::vector<std::shared_ptr<Membership>> open_;
 };
+
+void OnLastHandle(const std::shared_ptr<Membership>& membership) {
+  if (membership->is_inherited()) return;
+  // Closing joins the threads that run callbacks, so one of them cannot do it.
+  if (InGroupCallback()) return std::thread(OnLastHandle, membership).detach();
+  membership->Close();
+  ExitList::Get().Remove(membership);
+}
 
 }  // namespace
 
@@ -56,19 +75,12 @@ Membership::Membership(std::unique_ptr<comm::Host> host, std::shared_ptr<Traffic
 
 std::shared_ptr<Membership> Membership::Create(std::unique_ptr<comm::Host> host,
                                                std::shared_ptr<Traffic> traffic) {
-  std::shared_ptr<Membership> membership(new Membership(std::move(host), std::move(traffic)),
-                                         Destroy);
-  ExitList::Add(membership);
-  return membership;
+  const std::shared_ptr<Membership> owner(new Membership(std::move(host), std::move(traffic)));
+  ExitList::Get().Add(owner);
+  return {owner.get(), [owner](Membership*) { OnLastHandle(owner); }};
 }
 
-void Membership::Destroy(Membership* membership) {
-  if (getpid() != membership->process_) return;
-  // Closing joins the threads that run callbacks, so one of them cannot do it.
-  if (InGroupCallback()) return std::thread(Destroy, membership).detach();
-  membership->Close();
-  delete membership;
-}
+bool Membership::is_inherited() const { return getpid() != process_; }
 
 void Membership::DriveBriefly(absl::FunctionRef<bool()> ready) const {
   std::unique_lock lock(mutex_);
@@ -78,7 +90,7 @@ void Membership::DriveBriefly(absl::FunctionRef<bool()> ready) const {
 }
 
 void Membership::Close() {
-  if (getpid() != process_) return;
+  if (is_inherited()) return;
   traffic_->Leave();
   if (InGroupCallback()) return;
 

@@ -12,8 +12,9 @@
 
 namespace weft::internal {
 
-// One rank's place in a whole Group, shared with its subgroups. It closes when it is destroyed, or
-// when the process exits, since what Send has promised may still be in this process. Thread-safe.
+// One rank's place in a whole Group, shared with its subgroups. It closes when its last handle has
+// gone, or when the process exits, since what Send has promised may still be in this process.
+// Thread-safe.
 class Membership {
  public:
   // `traffic` is connected.
@@ -21,6 +22,9 @@ class Membership {
                                             std::shared_ptr<Traffic> traffic);
 
   Traffic& traffic() const { return *traffic_; }
+
+  // Whether this process is a fork of the one that joined, and so has none of its threads.
+  bool is_inherited() const;
 
   // See Host::DriveBriefly.
   void DriveBriefly(absl::FunctionRef<bool()> ready) const;
@@ -31,9 +35,8 @@ class Membership {
 
  private:
   Membership(std::unique_ptr<comm::Host> host, std::shared_ptr<Traffic> traffic);
-  static void Destroy(Membership* membership);
 
-  const pid_t process_;  // A fork has none of its threads.
+  const pid_t process_;
   const std::shared_ptr<Traffic> traffic_;
 
   std::mutex closing_mutex_;  // A BlockingLock.

@@ -1,12 +1,11 @@
 #include "core/session/group/traffic.h"
 
 #include <algorithm>
+#include <functional>
 
-#include "absl/strings/numbers.h"
 #include "core/base/status.h"
 #include "core/base/units.h"
 #include "core/base/wait_hook.h"
-#include "core/session/group/notes.h"
 
 namespace weft::internal {
 namespace {
@@ -69,39 +68,57 @@ void Traffic::Clear(const Deadline& deadline) {
   if (timer_ != nullptr) timer_->Cancel(*deadline);
 }
 
+void Traffic::Offer(const Transfer& transfer, Tensor tensor, bool is_copy,
+                    comm::DoneCallback done) {
+  const PeerKey place(transfer.peer, transfer.key);
+  const Loan loan{transfer.scope, is_copy};
+  auto finish = [self = shared_from_this(), place, loan,
+                 done = std::move(done)](absl::Status status) mutable {
+    std::unique_lock lock(self->mutex_);
+    self->loans_.erase(place);
+    const bool unsent = !status.ok() && self->closures_.HasClosed(loan.scope, self->group_->rank());
+    lock.unlock();
+    if (unsent) self->PostUnsent(place);
+    Complete(done, std::move(status));
+  };
+  std::unique_lock lock(mutex_);
+  const absl::Status refusal = RefusalToSend(transfer.peer, transfer.scope);
+  if (refusal.ok()) loans_[place] = loan;
+  lock.unlock();
+  if (!refusal.ok()) return finish(refusal);
+  group_->Lend(transfer.peer, transfer.key, std::move(tensor), std::move(finish));
+
+  // A subgroup that closed meanwhile found nothing to withdraw yet.
+  lock.lock();
+  const bool late = MustWithdraw(transfer.peer, loan);
+  lock.unlock();
+  if (late) group_->Withdraw(transfer.peer, transfer.key);
+}
+
 Future<> Traffic::Lend(const Transfer& transfer, Tensor tensor) {
   const Deadline deadline = SetDeadline([&] {
     return absl::StrCat("sending ", transfer.name, " to ", group_->Describe(transfer.peer));
   });
-  const std::pair loan(transfer.peer, transfer.key);
-  {
-    std::lock_guard lock(mutex_);
-    loans_.insert(loan);
-  }
   Promise<> promise;
   Future<> future = promise.future();
-  group_->Lend(transfer.peer, transfer.key, std::move(tensor),
-               [self = shared_from_this(), deadline, loan,
-                done = comm::DoneCallback(std::move(promise))](absl::Status status) mutable {
-                 self->Clear(deadline);
-                 {
-                   std::lock_guard lock(self->mutex_);
-                   self->loans_.erase(loan);
-                 }
-                 Complete(done, std::move(status));
-               });
+  Offer(transfer, std::move(tensor), /*is_copy=*/false,
+        [self = shared_from_this(), deadline,
+         promise = std::move(promise)](absl::Status status) mutable {
+          self->Clear(deadline);
+          promise.Set(std::move(status));
+        });
   return future;
 }
 
 absl::Status Traffic::SendCopy(const Transfer& transfer, Tensor copy, SendBuffer::Room room) {
   Promise<> promise;
   const Future<> sent = promise.future();
-  group_->Lend(transfer.peer, transfer.key, std::move(copy),
-               [room = std::move(room), promise = std::move(promise)](absl::Status status) mutable {
-                 room.reset();
-                 promise.Set(std::move(status));
-               });
-  return sent.is_ready() ? sent.Await() : absl::OkStatus();
+  Offer(transfer, std::move(copy), /*is_copy=*/true,
+        [room = std::move(room), promise = std::move(promise)](absl::Status status) mutable {
+          room.reset();
+          promise.Set(std::move(status));
+        });
+  return sent.is_ready() ? OrClosed(transfer, sent.Await()) : absl::OkStatus();
 }
 
 absl::Status Traffic::Send(const Transfer& transfer, const Tensor& tensor) {
@@ -113,7 +130,7 @@ absl::Status Traffic::Send(const Transfer& transfer, const Tensor& tensor) {
   }
 
   const Future<> loan = Lend(transfer, tensor);
-  const auto outcome = [&] { return OrClosed(loan.Await()); };
+  const auto outcome = [&] { return OrClosed(transfer, loan.Await()); };
   if (loan.WaitFor(kPromptly)) return outcome();
   absl::StatusOr<SendBuffer::Room> room = buffer_->Take(size, loan);
   if (loan.is_ready()) return outcome();
@@ -139,14 +156,18 @@ Future<> Traffic::SendAsync(const Transfer& transfer, Tensor tensor) {
   Promise<> promise;
   Future<> future = promise.future();
   Lend(transfer, std::move(tensor))
-      .OnReady([self = shared_from_this(), promise = std::move(promise)](
-                   const absl::Status& status) mutable { promise.Set(self->OrClosed(status)); });
+      .OnReady([self = shared_from_this(), transfer,
+                promise = std::move(promise)](const absl::Status& status) mutable {
+        promise.Set(self->OrClosed(transfer, status));
+      });
   return future;
 }
 
-absl::Status Traffic::OrClosed(const absl::Status& status) const {
+absl::Status Traffic::OrClosed(const Transfer& transfer, const absl::Status& status) {
   if (status != comm::Withdrawn()) return status;
-  return absl::CancelledError(group_->Describe(group_->rank()) + " closed the group");
+  std::lock_guard lock(mutex_);
+  const absl::Status refusal = RefusalToSend(transfer.peer, transfer.scope);
+  return refusal.ok() ? ClosedGroup() : refusal;
 }
 
 Future<Tensor> Traffic::RecvAsync(const Transfer& transfer, Tensor out) {
@@ -155,34 +176,52 @@ Future<Tensor> Traffic::RecvAsync(const Transfer& transfer, Tensor out) {
   });
   Promise<Tensor> promise;
   Future<Tensor> future = promise.future();
-  group_->Recv(transfer.peer, transfer.key,
-               {.allocator = pool_, .destination = std::move(out), .name = transfer.name},
-               [self = shared_from_this(), deadline, done = comm::RecvCallback(std::move(promise))](
-                   absl::StatusOr<Tensor> tensor) mutable {
-                 self->Clear(deadline);
-                 Complete(done, std::move(tensor));
-               });
+  const PeerKey place(transfer.peer, transfer.key);
+  std::unique_lock lock(mutex_);
+  receives_[place] = {transfer.scope, deadline, std::move(promise)};
+  const bool closed = closures_.HasClosed(transfer.scope, group_->rank());
+  const bool hopeless = closures_.WillNeverSend(transfer.scope, transfer.peer, transfer.key);
+  lock.unlock();
+  if (closed || hopeless) {
+    EndReceive(place, ClosedSubgroup(closed ? group_->rank() : transfer.peer));
+  } else {
+    group_->Recv(transfer.peer, transfer.key,
+                 {.allocator = pool_, .destination = std::move(out), .name = transfer.name},
+                 std::bind_front(&Traffic::EndReceive, shared_from_this(), place));
+  }
   return future;
 }
 
-void Traffic::StartCollective(comm::CollectiveCall call, comm::RecvCallback done) {
+void Traffic::EndReceive(const PeerKey& place, absl::StatusOr<Tensor> result) {
+  std::unique_lock lock(mutex_);
+  auto receive = receives_.extract(place);
+  lock.unlock();
+  if (!receive) return;
+  Clear(receive.mapped().deadline);
+  Complete(receive.mapped().done, std::move(result));
+}
+
+void Traffic::StartCollective(uint64_t scope, comm::CollectiveCall call, comm::RecvCallback done) {
   const Deadline deadline = SetDeadline([&] {
     return call.label.empty() ? "a collective" : absl::StrCat("the collective ", call.label);
   });
   if (call.allocator == nullptr) call.allocator = pool_;
+  std::optional<int> absent;
   {
     std::lock_guard lock(mutex_);
-    collectives_[{call.step, call.index}] = call.ranks;
+    collectives_[{call.step, call.index}] = {scope, call.ranks};
+    absent = closures_.AbsentFrom(scope, call.step);
   }
+  if (absent) AbortWithout(*absent, call.ranks, call.step);
   auto finish = [self = shared_from_this(), deadline, step = call.step, index = call.index,
                  done = std::move(done)](absl::StatusOr<Tensor> result) mutable {
     self->Clear(deadline);
     std::unique_lock lock(self->mutex_);
-    const auto ranks = self->collectives_.extract({step, index});
+    const auto entry = self->collectives_.extract({step, index});
     lock.unlock();
-    if (!result.ok() && ranks) {
+    if (!result.ok() && entry) {
       result = self->RootCause(step, result.status());
-      self->AbortStep(ranks.mapped(), step, result.status());
+      self->AbortStep(entry.mapped().ranks, step, result.status());
     }
     Complete(done, std::move(result));
   };
@@ -193,48 +232,6 @@ absl::Status Traffic::RootCause(uint64_t step, const absl::Status& error) {
   std::lock_guard lock(mutex_);
   const auto posted = aborts_.find(step);
   return absl::IsUnavailable(error) && posted != aborts_.end() ? posted->second : error;
-}
-
-void Traffic::PostAbort(const std::vector<int>& ranks, uint64_t step, const absl::Status& cause) {
-  if (!group_->status().ok()) return;
-  const std::string note = EncodeNote(
-      {absl::StrCat(step), absl::StrCat(cause.raw_code()), std::string(cause.message())});
-  for (const int rank : ranks) {
-    if (rank != group_->rank()) group_->Post(rank, note);
-  }
-}
-
-void Traffic::AbortStep(const std::vector<int>& ranks, uint64_t step, const absl::Status& cause) {
-  PostAbort(ranks, step, cause);
-  group_->AbortStep(step, cause);
-}
-
-void Traffic::OnMessage(int from, std::string_view message) {
-  const Note note = DecodeNote(message, 3);
-  uint64_t step = 0;
-  int code = 0;
-  if (note.empty() || !absl::SimpleAtoi(note[0], &step) || !absl::SimpleAtoi(note[1], &code)) {
-    return group_->Close(absl::InternalError(group_->Describe(from) + " sent a malformed message"));
-  }
-  const absl::Status cause(static_cast<absl::StatusCode>(code), note[2]);
-  if (!cause.ok()) {
-    std::lock_guard lock(mutex_);
-    aborts_.try_emplace(step, cause);
-  }
-  group_->AbortStep(step, cause);
-}
-
-void Traffic::Leave() {
-  std::unique_lock lock(mutex_);
-  const auto loans = loans_;
-  const auto collectives = collectives_;
-  lock.unlock();
-  // Midway through one, a rank that needs nothing more from this one may wait for a rank that does.
-  const absl::Status left =
-      absl::UnavailableError(group_->Describe(group_->rank()) + " left the group");
-  for (const auto& [call, ranks] : collectives) PostAbort(ranks, call.first, left);
-  for (const auto& [peer, key] : loans) group_->Withdraw(peer, key);
-  group_->Leave();
 }
 
 void Traffic::Dispose() {

@@ -313,6 +313,83 @@ TEST_P(GroupTest, SubgroupsHaveTheirOwnRanksKeysAndOrder) {
   EXPECT_FAILS(g[0].Subgroup({0, 4}), "no rank 4");
 }
 
+TEST_P(GroupTest, ClosingASubgroupFailsWhatNeedsThatRankInItAndNothingElse) {
+  ASSERT_NO_FATAL_FAILURE(Form(3));
+  std::vector<Group> sub = g;
+  for (Group& group : sub) {
+    ASSERT_OK_AND_ASSIGN(group, group.Subgroup({0, 1, 2}));
+  }
+  const Future<> lent = sub[0].SendAsync(Pattern(kLarge, 1), 1);
+  ASSERT_OK(sub[0].Send(Pattern(kLarge, 2), 1));
+  ASSERT_OK(sub[0].Send(Pattern(8, 3), 1));
+  const Future<Tensor> own = sub[0].RecvAsync(1, "never");
+  const Future<> started = sub[0].Barrier();
+  const Future<Tensor> from_it = sub[1].RecvAsync(0, "never");
+  const Future<> to_it = sub[1].SendAsync(Pattern(kLarge, 4), 0);
+  const std::vector<Future<>> barriers = {sub[1].Barrier(), sub[1].Barrier()};
+  const Future<Tensor> from_other = sub[1].RecvAsync(2);
+  sub[0].Close();
+
+  const auto expect_closed = [](const auto& result) {
+    EXPECT_FAILS(result, "rank 0 (", "closed the subgroup");
+  };
+  for (const Future<>& call : {lent, started, to_it, barriers[0], barriers[1]}) {
+    expect_closed(Get(call));
+  }
+  expect_closed(Get(own));
+  expect_closed(Get(from_it));
+  expect_closed(sub[1].Recv(0));  // It was only lent.
+  EXPECT_TRUE(IsPattern(sub[1].Recv(0), kLarge, 2));
+  EXPECT_TRUE(IsPattern(sub[1].Recv(0), 8, 3));
+  expect_closed(sub[1].Recv(0));
+  expect_closed(sub[1].Send(Pattern(8, 5), 0));
+  // Each fails alone, with no other rank calling.
+  for (const int rank : {2, 2, 2, 0, 0, 0}) expect_closed(sub[rank].Barrier().Await());
+
+  ASSERT_OK(sub[2].Send(Pattern(kLarge, 6), 1));
+  EXPECT_TRUE(IsPattern(Get(from_other), kLarge, 6));
+  EXPECT_OK(Get(AllOf({g[0].Barrier(), g[1].Barrier(), g[2].Barrier()})));
+}
+
+TEST_P(GroupTest, ClosingASubgroupEndsReceivesBeyondAFullWindowAndFreesCopies) {
+  options_.send_buffer_bytes = kLarge;
+  ASSERT_NO_FATAL_FAILURE(Form(2));
+  ASSERT_OK_AND_ASSIGN(const Group closer, g[0].Subgroup({0, 1}));
+  ASSERT_OK_AND_ASSIGN(const Group other, g[1].Subgroup({0, 1}));
+  ASSERT_OK(other.Send(Pattern(kLarge, 1), 0));  // It fills the buffer.
+  for (int i = 0; i < 600; ++i) ASSERT_OK(closer.Send(Pattern(i, i), 1, "many"));
+  const Future<Tensor> awaited = other.RecvAsync(0);
+  ASSERT_OK(Get(AllOf({g[0].Barrier(), g[1].Barrier()})));
+  closer.Close();
+
+  EXPECT_FAILS(Get(awaited), "closed the subgroup");
+  for (int i = 0; i < 600; ++i) ASSERT_TRUE(IsPattern(other.Recv(0, "many"), i, i));
+  ASSERT_OK(g[1].Send(Pattern(kLarge, 2), 0));
+  EXPECT_TRUE(IsPattern(g[0].Recv(1), kLarge, 2));
+}
+
+TEST_P(GroupTest, ASendThatRacesWithCloseArrivesIfItSucceeded) {
+  constexpr int64_t kSize = 100'000;
+  for (int turn = 0; turn < 12; ++turn) {
+    ASSERT_NO_FATAL_FAILURE(Form(2));
+    std::vector<Group> pair = g;
+    for (int rank = 0; turn % 2 == 0 && rank < 2; ++rank) {
+      ASSERT_OK_AND_ASSIGN(pair[rank], g[rank].Subgroup({0, 1}));
+    }
+    int sent = 0;
+    OnThreads(2, [&](int thread) {
+      if (thread == 0) {
+        while (pair[0].Send(Pattern(kSize, sent), 1).ok()) ++sent;
+      } else {
+        absl::SleepFor(absl::Microseconds(2000 + (turn * 400)));
+        pair[0].Close();
+      }
+    });
+    for (int i = 0; i < sent; ++i) ASSERT_TRUE(IsPattern(pair[1].Recv(0), kSize, i));
+    EXPECT_FAILS(pair[1].Recv(0), "rank 0 (", turn % 2 == 0 ? "closed the subgroup" : "left");
+  }
+}
+
 TEST_P(GroupTest, AnAbortedStepFailsOnRanksThatHaveYetToStartIt) {
   ASSERT_NO_FATAL_FAILURE(Form(2));
   internal::GroupState& state = *internal::GroupState::Of(g[0]);

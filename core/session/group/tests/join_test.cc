@@ -128,5 +128,44 @@ TEST(FromEnvDeathTest, NamesTheVariableThatIsMissingOrWrong) {
   EXPECT_EXIT(join_with("MASTER_ADDR", "::1"), ::testing::ExitedWithCode(0), "OK");
 }
 
+// Each registers a handler of its own first, so that it runs after the library's.
+TEST(ExitDeathTest, AForkedChildLeavesItsParentInTheGroup) {
+  static bool is_child = false;
+  std::atexit([] {
+    if (is_child) std::_Exit(0);
+  });
+  ASSERT_OK_AND_ASSIGN(std::vector<Group> g, Group::Local(2, Patient({"shm"})));
+  ASSERT_OK_AND_ASSIGN(const Group first, g[0].Subgroup({0, 1}));
+  ASSERT_OK_AND_ASSIGN(const Group second, g[1].Subgroup({0, 1}));
+  const auto child = [&] {
+    is_child = true;
+    first.Close();
+    g[0].Close();
+    std::exit(1);
+  };
+  GTEST_FLAG_SET(death_test_style, "fast");
+  EXPECT_EXIT(child(), ::testing::ExitedWithCode(0), "");
+  EXPECT_OK(Get(AllOf({first.Barrier(), second.Barrier()})));
+}
+
+TEST(ExitDeathTest, ExitClosesAGroupWhoseLastHandleACallbackDropped) {
+  const auto program = [] {
+    static const Future<Tensor>* pending = nullptr;
+    std::atexit([] {
+      const bool closed = pending->is_ready() && absl::IsCancelled(pending->Await().status());
+      std::_Exit(closed ? 0 : 2);
+    });
+    std::vector<Group> g = Group::Local(2, Patient()).value();
+    const Future<Tensor> never = g[0].RecvAsync(1, "never");
+    pending = &never;
+    g[0].RecvAsync(1).OnReady([last = g[0]](const absl::StatusOr<Tensor>&) {});
+    g.erase(g.begin());
+    g[0].Send(Pattern(8, 1), 0).IgnoreError();
+    std::exit(1);
+  };
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(program(), ::testing::ExitedWithCode(0), "");
+}
+
 }  // namespace
 }  // namespace weft::testing
