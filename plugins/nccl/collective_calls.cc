@@ -27,12 +27,19 @@ void CollectiveCalls::Run(const Collective& collective, StatusCallback done) {
 }
 
 void CollectiveCalls::PrepareInput(Call& call, StatusCallback done) {
-  TensorView& input = call.collective.input;
+  const TensorView& input = call.collective.input;
   if (call.collective.kind != Collective::Kind::kAllToAll || input.size == 0 ||
       input.data != call.collective.output.data) {
     return team_.devices().WhenReady(input, std::move(done));
   }
-  // In place, a share could be overwritten before it was sent.
+  // In place, a share could be overwritten before it was sent. An allocation can wait for the
+  // GPU's kernels, and so must not hold up the one thread that can abort ours.
+  team_.Defer(
+      [this, &call, done = std::move(done)]() mutable { CopyInput(call, std::move(done)); });
+}
+
+void CollectiveCalls::CopyInput(Call& call, StatusCallback done) {
+  TensorView& input = call.collective.input;
   const TensorView copy = team_.devices().Allocate(team_.device(), MemoryKind::kGpu, input.size);
   if (copy.data == nullptr) {
     return done({Code::kResourceExhausted,

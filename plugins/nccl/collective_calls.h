@@ -40,6 +40,7 @@ class CollectiveCalls {
   };
 
   void PrepareInput(Call& call, StatusCallback done);
+  void CopyInput(Call& call, StatusCallback done);
   void OnPrepared(uint64_t id, Status status);
   void Finish(uint64_t id, const Status& status);
   Call* FindCommitted(int from, uint64_t id);

@@ -41,9 +41,11 @@ Status Communicator::Poll(int* finished) {
   *finished = 0;
   int reached = 0;
   if (Status status = stream_.Poll(&reached); !status.ok()) return status;
-  // After the stream, so that a kernel which gave up because of an error is not counted.
+  reached_ += reached;
+  // After the stream, so that a kernel which gave up because of an error is not counted. A group in
+  // progress proves nothing: if it fails, NCCL stops the earlier kernels before it tells us.
   if (Status status = Settle(); !status.ok()) return status;
-  *finished = reached;
+  if (pending_ == Pending::kNothing) *finished = std::exchange(reached_, 0);
 
   while (pending_ == Pending::kNothing && !queued_.empty() &&
          stream_.marks_ahead() < kMaxRunningGroups) {

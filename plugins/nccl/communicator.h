@@ -57,6 +57,7 @@ class Communicator {
   ncclComm* handle_ = nullptr;
 
   std::deque<Work> queued_;
+  int reached_ = 0;  // Groups that have left the stream, but have not been counted.
   Pending pending_ = Pending::kNothing;  // What NCCL may still be doing on a thread of its own.
 };
 

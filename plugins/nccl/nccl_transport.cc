@@ -72,11 +72,13 @@ class NcclTransport final : public Transport, Collectives {
       }
     }
     if (connecting) connecting({Code::kCancelled, "the peer was disconnected"});
-    auto forget = [this, id, done = std::move(done)]() mutable {
-      Erase(peers_, id);
-      done({});
-    };
-    seat.team ? seat.team->Lose(seat.rank, std::move(forget)) : forget();
+    StatusCallback forget =
+        AfterEarlierTeams(seat, [this, id, done = std::move(done)](const Status&) mutable {
+          Erase(peers_, id);
+          done({});
+        });
+    if (seat.team == nullptr) return forget({});
+    seat.team->Lose(seat.rank, [forget = std::move(forget)]() mutable { forget({}); });
   }
 
   void OnTwinMessage(PeerId id, std::string_view bytes) override {
@@ -131,14 +133,15 @@ class NcclTransport final : public Transport, Collectives {
 
   void Release(PeerId peer, TransferId id, StatusCallback done) override {
     const Seat seat = FindSeat(peer);
-    seat.team ? seat.team->Release(seat.rank, id, std::move(done)) : done(NoTeam(peer));
+    if (seat.team == nullptr) return done(NoTeam(peer));
+    seat.team->Release(seat.rank, id, AfterEarlierTeams(seat, std::move(done)));
   }
 
   void Join(const TeamInfo& info, StatusCallback done) override {
     Team::Options options = {.rank = info.rank, .device = info.device, .timeout = timeout_};
     std::unique_lock lock(mutex_);
     Status status = CheckTeam(info);
-    if (status.ok() && (options.gpu_claim = ClaimGpu(info.device)) == nullptr) {
+    if (status.ok() && (options.gpu_claim = GpuClaim::Make(info.device)) == nullptr) {
       status = {Code::kFailedPrecondition,
                 absl::StrCat("GPU ", info.device, " already serves an NCCL team in this process")};
     }
@@ -189,6 +192,8 @@ class NcclTransport final : public Transport, Collectives {
     std::shared_ptr<Team> team;
     int rank = 0;
     uint64_t join = 0;
+    // Its earlier teams that were still leaving then, and so may yet touch its transfers' memory.
+    std::vector<std::shared_ptr<Team>> earlier;
   };
 
   struct Peer {
@@ -204,6 +209,18 @@ class NcclTransport final : public Transport, Collectives {
     return {Code::kFailedPrecondition, absl::StrCat("peer ", peer, " is in no NCCL team")};
   }
 
+  static StatusCallback AfterEarlierTeams(const Seat& seat, StatusCallback done) {
+    for (const std::shared_ptr<Team>& team : seat.earlier) {
+      if (team->ended()) continue;
+      done = [team, done = std::move(done)](Status status) mutable {
+        team->Leave([done = std::move(done), status = std::move(status)]() mutable {
+          done(std::move(status));
+        });
+      };
+    }
+    return done;
+  }
+
   // With the lock held.
   Status CheckTeam(const TeamInfo& info) {
     if (environment_.devices() == nullptr) return {Code::kFailedPrecondition, "it has no GPU"};
@@ -217,7 +234,7 @@ class NcclTransport final : public Transport, Collectives {
       if (id == 0) continue;
       const Peer* peer = FindConnected(id);
       if (peer == nullptr) return NotConnected(id);
-      if (peer->seat.team != nullptr && !peer->seat.team->ended()) {
+      if (peer->seat.team != nullptr && !peer->seat.team->leaving()) {
         return {Code::kFailedPrecondition, absl::StrCat("peer ", id, " is already in a team")};
       }
     }
@@ -226,7 +243,12 @@ class NcclTransport final : public Transport, Collectives {
 
   // Gives `team` the messages that came before this Join. With no team, it drops them.
   static void Admit(Peer& peer, const std::shared_ptr<Team>& team, int rank) {
-    if (team != nullptr) peer.seat = {team, rank, peer.joins};
+    if (team != nullptr) {
+      std::vector<std::shared_ptr<Team>> earlier = std::move(peer.seat.earlier);
+      if (peer.seat.team != nullptr) earlier.push_back(peer.seat.team);
+      std::erase_if(earlier, [](const auto& old) { return old->ended(); });
+      peer.seat = {team, rank, peer.joins, std::move(earlier)};
+    }
     for (Envelope& envelope : std::exchange(peer.early, {})) {
       if (envelope.join > peer.joins) {
         peer.early.push_back(std::move(envelope));

@@ -81,6 +81,7 @@ void Team::Deliver(int from, Message message) {
 }
 
 void Team::Leave(Callback<> done) {
+  options_.gpu_claim->MarkLeaving();
   mailbox_.Post([this] {
     Stop({Code::kCancelled, absl::StrCat("rank ", rank(), " left the NCCL team")}, End::kNobody);
   });
@@ -88,6 +89,7 @@ void Team::Leave(Callback<> done) {
 }
 
 void Team::Lose(int lost, Callback<> done) {
+  options_.gpu_claim->MarkLeaving();
   mailbox_.Post([=, this] {
     Stop({Code::kUnavailable,
           absl::StrCat("rank ", rank(), " of the NCCL team lost its connection to rank ", lost)},
@@ -116,9 +118,13 @@ void Team::Fail(const Status& cause) {
 }
 
 void Team::Serve() {
-  formation_.Begin();
   std::deque<Callback<>> tasks;
   while (!end_) {
+    if (!has_gpu_ && options_.gpu_claim->granted()) {
+      has_gpu_ = true;
+      formation_.Begin();
+      continue;
+    }
     for (tasks = mailbox_.Take(WakeTime()); !tasks.empty() && !end_; tasks.pop_front()) {
       tasks.front()();
     }
@@ -139,6 +145,7 @@ std::optional<Clock::time_point> Team::Deadline() const {
 }
 
 std::optional<Clock::time_point> Team::WakeTime() const {
+  if (!has_gpu_) return Clock::now() + kLongestPollInterval;
   if (!schedule_.needs_polling()) return Deadline();
   const Clock::time_point now = Clock::now();
   return now + std::min((now - schedule_.waiting_since()) / kPollFraction, kLongestPollInterval);
@@ -148,9 +155,12 @@ void Team::CheckDeadline() {
   const std::optional<Clock::time_point> deadline = Deadline();
   if (!deadline || Clock::now() < *deadline) return;
   const bool on_gpu = !schedule_.empty();
+  const std::string awaited = !has_gpu_ ? absl::StrCat("an earlier team to leave GPU ", device())
+                              : on_gpu  ? schedule_.DescribeWait()
+                                        : formation_.DescribeWait();
   Stop({Code::kDeadlineExceeded,
         absl::StrCat("rank ", rank(), " of the NCCL team waited ", options_.timeout.count(),
-                     " ms for ", on_gpu ? schedule_.DescribeWait() : formation_.DescribeWait(),
+                     " ms for ", awaited,
                      "; if that is merely slow, raise the setting nccl.timeout_ms")},
        on_gpu ? schedule_.Suspect() : rank());
 }
@@ -195,6 +205,7 @@ Status Team::Usable() const {
 }
 
 void Team::Stop(Status cause, int culprit) {
+  options_.gpu_claim->MarkLeaving();
   if (!end_) end_ = End{std::move(cause), culprit, schedule_.confirmed()};
 }
 
@@ -205,7 +216,7 @@ void Team::Shutdown() {
   }
   communicator_.Abort();
   Drain::Await(std::move(device_calls_));
-  options_.gpu_claim.reset();
+  options_.gpu_claim->Release();
   ended_ = true;
 
   const Status& cause = end_->cause;

@@ -12,6 +12,7 @@
 #include "plugins/nccl/collective_calls.h"
 #include "plugins/nccl/communicator.h"
 #include "plugins/nccl/formation.h"
+#include "plugins/nccl/gpu_claim.h"
 #include "plugins/nccl/mailbox.h"
 #include "plugins/nccl/schedule.h"
 #include "plugins/nccl/sequencer.h"
@@ -37,7 +38,7 @@ class Team final : private TeamContext {
     int device = 0;
     std::vector<Member> members;  // By rank.
     std::chrono::milliseconds timeout;
-    std::shared_ptr<void> gpu_claim;
+    std::unique_ptr<GpuClaim> gpu_claim;
   };
 
   Team(Environment& environment, const Libraries& libraries, Options options,
@@ -46,6 +47,8 @@ class Team final : private TeamContext {
   // Starts the thread, which holds `team` until that has ended.
   static void Start(std::shared_ptr<Team> team);
 
+  // Whether it has begun to end.
+  bool leaving() const { return options_.gpu_claim->leaving(); }
   bool ended() const { return ended_; }
 
   void Offer(int to, TransferId id, const TensorView& source, StatusCallback done);
@@ -66,6 +69,7 @@ class Team final : private TeamContext {
   Devices& devices() override { return *environment_.devices(); }
   void Send(int rank, Message message) override;
   StatusCallback Resume(StatusCallback then) override;
+  void Defer(Callback<> work) override { environment_.Defer(std::move(work)); }
   void Fail(const Status& cause) override;
 
   void Serve();
@@ -86,6 +90,7 @@ class Team final : private TeamContext {
   Mailbox mailbox_;
   std::atomic<bool> ended_ = false;  // And the GPU is free.
 
+  bool has_gpu_ = false;  // Until then, an earlier team is leaving it.
   std::optional<End> end_;
   std::shared_ptr<Drain> device_calls_ = std::make_shared<Drain>();
   Communicator communicator_;

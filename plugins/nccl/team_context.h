@@ -21,6 +21,9 @@ class TeamContext {
   // The team lets go of no memory while Devices holds one.
   virtual StatusCallback Resume(StatusCallback then) = 0;
 
+  // Runs `work` on another thread. It must hold a result of Resume while it uses the team.
+  virtual void Defer(Callback<> work) = 0;
+
   // Ends the team, through this rank's own fault, once the caller has returned.
   virtual void Fail(const Status& cause) = 0;
 

@@ -30,6 +30,7 @@ struct Controls {
   std::atomic<ncclResult_t> start_error = ncclSuccess;  // Fails a communicator as it starts.
   std::atomic<ncclResult_t> async_error = ncclSuccess;
   std::atomic<int> calls_until_error = 0;  // If n, the nth operation from now is refused.
+  std::atomic<bool> launch_fails = false;  // Stops all kernels, long before the error is reported.
   std::atomic<bool> stalled = false;       // Kernels do not begin.
   std::atomic<bool> corrupts = false;      // Receives get the wrong bytes.
 

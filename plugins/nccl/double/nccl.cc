@@ -27,6 +27,7 @@ using Kind = Operation::Kind;
 
 constexpr std::string_view kIdPrefix = "weft-nccl-double-";
 constexpr int kPollsBeforeLaunch = 2;
+constexpr int kPollsBeforeFailure = 300;
 
 struct Group {
   ncclComm_t handle = nullptr;
@@ -41,6 +42,7 @@ struct Communicator {
   std::atomic<ncclResult_t> state = ncclInProgress;
   Group pending;
   int polls_left = 0;
+  bool failing = false;               // The pending group could not be launched.
   std::atomic<std::thread::id> user;  // Inside a call, or a group.
 };
 
@@ -89,8 +91,18 @@ class Use {
 };
 
 void Launch(Communicator& communicator) {
+  if (communicator.failing) {
+    communicator.state = ncclSystemError;
+    return;
+  }
   Group group = std::exchange(communicator.pending, {});
   Controls& controls = ControlsOf(communicator.device);
+  if (controls.launch_fails) {
+    communicator.fabric->Abort();
+    communicator.failing = true;
+    communicator.polls_left = kPollsBeforeFailure;
+    return;
+  }
   ++controls.kernels;
   cuda_double::Enqueue(group.stream, [fabric = communicator.fabric, &controls,
                                       operations = std::move(group.operations)] {

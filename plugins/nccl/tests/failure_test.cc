@@ -1,6 +1,8 @@
+#include <atomic>
 #include <chrono>
 
 #include "core/base/testing.h"
+#include "plugins/cuda/double/control.h"
 #include "plugins/nccl/double/control.h"
 #include "plugins/nccl/tests/test_ranks.h"
 
@@ -95,6 +97,15 @@ TEST_F(Failure, AKernelThatEndsBecauseItsPeerAbortedIsNoSuccess) {
   EXPECT_FAILS(fetched.Wait(), "lost its connection to rank 0");
 }
 
+TEST_F(Failure, AKernelThatEndsBecauseALaterGroupFailedIsNoSuccess) {
+  TestRanks ranks({{0, 1}});
+  ASSERT_TRUE(ranks.Join());
+  const Outcome fetched = StartStuckTransfer(ranks, 0, 1);
+  ControlsOf(0).launch_fails = true;
+  for (const int rank : {0, 1}) ranks[rank].Run(Sum(1, ranks[rank].Buffer(4, 1)));
+  EXPECT_FALSE(fetched.Wait().ok());
+}
+
 TEST_F(Failure, APeerThatDiesWithoutAWordIsNoticedByNccl) {
   TestRanks ranks({{0, 1}});
   ASSERT_TRUE(ranks.Join());
@@ -159,6 +170,32 @@ TEST_F(Failure, LeaveWaitsUntilTheDeviceHasLetGoOfAReadyEvent) {
   blocked.reset();
   EXPECT_OK(left.Wait());
   EXPECT_TRUE(summed.fired());
+}
+
+TEST_F(Failure, AnAllocationThatWaitsForAStuckKernelDoesNotPreventTheAbort) {
+  TestRanks ranks({{6, 1}});
+  ASSERT_TRUE(ranks.Join());
+  Device& device = ranks[0].device();
+  ASSERT_OK_AND_ASSIGN(Tensor spare, Tensor::Allocate(DType::kInt32, {1 << 20}, device));
+  const TensorView data = ranks[0].Buffer(2 << 20, 1);
+  ControlsOf(6).stalled = true;
+  const Outcome stuck = ranks[0].Run(Sum(2, ranks[0].Buffer(4, 1)));
+  ranks[1].Run(Sum(2, ranks[1].Buffer(4, 1)));
+  ASSERT_TRUE(Eventually([] { return ControlsOf(6).kernels > 0; }));
+
+  // The GPU is full, so the pool frees the spare's arena, and cudaFree waits for every kernel.
+  spare = {};
+  const uint64_t memory = device.usage()->total_bytes;
+  cuda_double::SetMemory(6, 0);
+  std::atomic<bool> freeing = false;
+  const std::shared_ptr<void> watch = device.WatchArenas([&](uint64_t) { freeing = true; });
+  const Outcome exchanged =
+      ranks[0].Run({.id = 3, .kind = Collective::Kind::kAllToAll, .input = data, .output = data});
+  EXPECT_TRUE(Eventually([&] { return freeing.load(); }));
+  EXPECT_OK(ranks[0].Leave().Wait());
+  EXPECT_FAILS(stuck.Wait(), "rank 0 left");
+  EXPECT_FAILS(exchanged.Wait(), "rank 0 left");
+  cuda_double::SetMemory(6, memory);
 }
 
 TEST_F(Failure, AMessageThatNoCorrectRankCouldSendEndsTheTeam) {

@@ -1,4 +1,5 @@
 #include <chrono>
+#include <memory>
 #include <thread>
 
 #include "core/base/testing.h"
@@ -13,6 +14,14 @@ using nccl_double::ControlsOf;
 using Joining = OnDoubles;
 
 constexpr std::chrono::milliseconds kSettle(100);
+
+// Begins a Leave that cannot end until the result is destroyed.
+std::shared_ptr<void> LeaveSlowly(TestRank& rank) {
+  std::shared_ptr<void> blocked = rank.BlockStream();
+  rank.Run(Sum(1, rank.Buffer(4, 1)));
+  rank.Leave();
+  return blocked;
+}
 
 TEST_F(Joining, StartsNcclOnlyAfterEveryVoteAndWarmsEveryDirection) {
   TestRanks ranks({{0, 1, 2}});
@@ -51,6 +60,55 @@ TEST_F(Joining, ASecondTeamOnAGpuFailsOnAllRanksAndHarmsNothing) {
   ASSERT_TRUE(second.Join(2));
   EXPECT_TRUE(second.Moves(2, 1));
   for (int rank = 0; rank < 3; ++rank) EXPECT_TRUE(second[rank].failures().empty());
+}
+
+TEST_F(Joining, WaitsForATeamThatIsLeavingTheGpu) {
+  TestRanks first({{0, 1}});
+  TestRanks second({{0, 2}});
+  ASSERT_TRUE(first.Join());
+  std::shared_ptr<void> leaving = LeaveSlowly(first[0]);
+  const Outcome joined[] = {second[0].Join(), second[1].Join()};
+  EXPECT_FALSE(joined[0].WaitFor(kSettle));
+  EXPECT_EQ(ControlsOf(2).communicators, 0);
+  leaving.reset();
+  for (const Outcome& outcome : joined) ASSERT_OK(outcome.Wait());
+  EXPECT_TRUE(second.Moves(0, 1));
+}
+
+TEST_F(Joining, MayFollowLeaveAtOnceWithTheSamePeers) {
+  TestRanks ranks({{0, 1}});
+  for (TeamId team = 1; team <= 5; ++team) {
+    ASSERT_TRUE(ranks.Join(team));
+    ASSERT_TRUE(ranks.Moves(0, 1));
+    for (const int rank : {0, 1}) ranks[rank].Leave(team);
+  }
+}
+
+TEST_F(Joining, AWaitForALeavingTeamEndsAtTheDeadlineOrWithLeave) {
+  TestRanks first({{0, 1}});
+  TestRanks second({.devices = {0, 2}, .timeout_ms = "200"});
+  TestRanks third({{0, 2}});
+  ASSERT_TRUE(first.Join());
+  const std::shared_ptr<void> leaving = LeaveSlowly(first[0]);
+  EXPECT_FAILS(second[0].Join().Wait(), "200 ms for an earlier team to leave GPU 0");
+  const Outcome joined = third[0].Join();
+  ASSERT_OK(third[0].Leave().Wait());
+  EXPECT_FAILS(joined.Wait(), "rank 0 left");
+}
+
+TEST_F(Joining, ReleaseAndDisconnectStillWaitForThePeersEarlierTeam) {
+  TestRanks ranks({{0, 1}});
+  ASSERT_TRUE(ranks.Join());
+  ASSERT_OK(ranks[0].Offer(1, 1, ranks[0].Buffer(4, 1)).Wait());
+  std::shared_ptr<void> leaving = LeaveSlowly(ranks[0]);
+  const Outcome joined = ranks[0].Join(2);
+  const Outcome released = ranks[0].Release(1, 1);
+  const Outcome disconnected = ranks[0].Disconnect(1);
+  EXPECT_FAILS(joined.Wait(), "lost its connection");
+  EXPECT_FALSE(disconnected.WaitFor(kSettle) || released.fired());
+  leaving.reset();
+  EXPECT_OK(released.Wait());
+  EXPECT_OK(disconnected.Wait());
 }
 
 TEST_F(Joining, TwoRanksOnOneGpuFailEverywhere) {

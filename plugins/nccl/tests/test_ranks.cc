@@ -123,6 +123,11 @@ std::optional<std::string> TestRank::Setting(std::string_view name) {
   return name == "timeout_ms" ? std::optional(all_.options_.timeout_ms) : std::nullopt;
 }
 
+void TestRank::Defer(Callback<> work) {
+  const std::lock_guard lock(mutex_);
+  deferred_.emplace_back(std::move(work));
+}
+
 void TestRank::SendToTwin(PeerId peer, std::string_view message) {
   const std::lock_guard lock(all_.mutex_);
   all_.mail_[{rank_, peer - 1}].emplace_back(message);
@@ -233,7 +238,7 @@ void OnDoubles::TearDown() {
   for (int device = 0; device < 8; ++device) {
     nccl_double::Controls& controls = nccl_double::ControlsOf(device);
     controls.start_error = controls.async_error = ncclSuccess;
-    controls.stalled = controls.corrupts = false;
+    controls.launch_fails = controls.stalled = controls.corrupts = false;
     EXPECT_EQ(controls.communicators, 0);
     EXPECT_EQ(controls.kernels, 0);
   }

@@ -67,7 +67,7 @@ class TestRank final : private Environment {
  private:
   std::optional<std::string> Setting(std::string_view name) override;
   void Log(Severity, std::string_view) override {}
-  void Defer(Callback<> work) override { work(); }
+  void Defer(Callback<> work) override;
   void SendToTwin(PeerId peer, std::string_view message) override;
   void ReportFailure(PeerId peer, const Status& cause) override;
   void OnLinkMessage(PeerId, std::string_view) override {}
@@ -84,6 +84,7 @@ class TestRank final : private Environment {
   std::vector<std::pair<int, absl::Status>> failures_;
   std::set<TeamId> teams_;
   std::unique_ptr<Transport> transport_;
+  std::vector<std::jthread> deferred_;
 
   friend class TestRanks;
 };
