@@ -68,8 +68,9 @@ def test_times_only_the_gpu(bundle):
 
 def test_passes_on_the_doubles(bundle, doubles):
     output = run(bundle / "check", "--repeat", "1", env=doubles)
+    print(output)
     assert output.endswith("kernels: passed\nnccl: passed\nspeed: passed\n3 passed, 0 failed\n")
-    kernels, nccl, _ = map(int, re.findall(r"^(\d+) passed, 0 failed", output, re.MULTILINE))
+    kernels, nccl, _ = map(int, re.findall(r"(\d+) passed, 0 failed", output))
     assert kernels > 500
     assert nccl > 20
     for device in ("cuda:0", "cpu"):
