@@ -99,6 +99,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
   static absl::Status FailToOffer(Connection& connection, const absl::Status& cause);
   // Whether the offer's transport fills another kind of memory than the receive wants.
   static bool NeedsStaging(const Connection& connection, const Match& match);
+  void AllocateOnGpuAndFill(const ConnectionRef& connection, Match match);
   void FillByStaging(const ConnectionRef& connection, Match match);
 
   // In channel_receive.cc.

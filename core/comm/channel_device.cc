@@ -58,6 +58,23 @@ bool Channel::NeedsStaging(const Connection& connection, const Match& match) {
   return to_gpu && header.size > 0 && (header.id == 0 || !MovesGpu(connection));
 }
 
+void Channel::AllocateOnGpuAndFill(const ConnectionRef& connection, Match match) {
+  // Growing or trimming a GPU's pool may wait for its kernels, and this may be a polling thread.
+  connection->runtime().Defer([this, connection, match = std::move(match)]() mutable {
+    auto& [offer, receive] = match;
+    absl::StatusOr<Tensor> destination =
+        Destination(offer.header, std::move(receive.options), connection->terms().them);
+    if (destination.ok()) {
+      receive.options = {.destination = *std::move(destination), .to_device = true};
+      Fill(connection, std::move(match));
+    } else {
+      Deliver(connection, offer.header, std::move(destination), /*adopted=*/false,
+              std::move(receive.done));
+    }
+    Flush(Lock(mutex_));
+  });
+}
+
 void Channel::FillByStaging(const ConnectionRef& connection, Match match) {
   auto& [offer, receive] = match;
   const bool to_gpu = receive.options.to_device;

@@ -67,6 +67,9 @@ absl::StatusOr<Tensor> Channel::Destination(const OfferHeader& header, RecvOptio
 }
 
 void Channel::Fill(const ConnectionRef& connection, Match match) {
+  if (match.receive.options.to_device && !match.receive.options.destination) {
+    return AllocateOnGpuAndFill(connection, std::move(match));
+  }
   if (NeedsStaging(*connection, match)) return FillByStaging(connection, std::move(match));
   auto& [offer, receive] = match;
   const OfferHeader& header = offer.header;

@@ -15,7 +15,8 @@ Member::Member(Runtime& runtime, std::string id, int rank, GroupOptions options,
       rank_(rank),
       client_(static_cast<int>(options.addresses.size())),
       options_(std::move(options)),
-      device_(runtime.options().device),
+      // What a leaving member sent is kept in host memory, and its going would end a team.
+      device_(options_.may_leave ? nullptr : runtime.options().device),
       on_end_(std::move(on_end)),
       peers_(client_ + 1) {
   for (int peer = 0; peer <= client_; ++peer) {
