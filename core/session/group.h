@@ -94,7 +94,7 @@ class Group {
   // rest of the Group goes on. What Send has returned for is handed over first, and may be received
   // at any later time. Do not call it from a Future's callback.
   //
-  // On a subgroup, it only refuses later operations; the rank stays in the whole Group.
+  // On a subgroup, it leaves only that, and does not wait; the rank stays in the whole Group.
   void Close() const;
 
  private:
