@@ -59,8 +59,8 @@ def _preludes(units: Commands, folder: Path) -> Commands:
     added: Commands = {}
     for (flags, for_tests), sources in kinds.items():
         if len(sources) >= _WORTH_A_PRELUDE:
-            flags = (*flags, "--no-default-config", "-fpch-instantiate-templates")
-            header = prelude.precompile(clang, flags, for_tests, folder)
+            own = (*flags, "--no-default-config", "-fpch-instantiate-templates")
+            header = prelude.precompile(clang, own, for_tests, folder)
             added |= {source: ["-include-pch", f"{header}.gch"] for source in sources}
     return added
 
