@@ -22,8 +22,6 @@ bool IsEdge(const Node& node) {
   return node.Is(kSendOp, kInternalDomain) || node.Is(kRecvOp, kInternalDomain);
 }
 
-bool ReadsOnlyShape(const Node& node) { return node.Is("Shape") || node.Is("Size"); }
-
 class Placer {
  public:
   Placer(Graph& graph, const DevicePlugin& plugin, const PlacementOptions& options)
@@ -63,6 +61,14 @@ class Placer {
     bool device_reads = false;
     ValueId twin = kNoValue;  // The same value on the other side.
   };
+
+  bool HasUsersKernel(const Node& node) const {
+    return options_.kernels != nullptr && !options_.kernels->is_pure(node);
+  }
+
+  bool ReadsOnlyShape(const Node& node) const {
+    return (node.Is("Shape") || node.Is("Size")) && !HasUsersKernel(node);
+  }
 
   // Follows such inputs as a Gather's indices back through the nodes on integers that make them.
   void FindHostArguments() {
@@ -142,8 +148,10 @@ class Placer {
 
   std::optional<DeviceSignature> SignatureOf(const Node& node) const {
     if (IsEdge(node)) return std::nullopt;
-    if (!IsCollective(node)) return plugin_.Supports(graph_, node);
-    return options_.collectives_on_device ? std::optional(DeviceSignature()) : std::nullopt;
+    if (IsCollective(node)) {
+      return options_.collectives_on_device ? std::optional(DeviceSignature()) : std::nullopt;
+    }
+    return HasUsersKernel(node) ? std::nullopt : plugin_.Supports(graph_, node);
   }
 
   void Want(ValueId id, Side side) {

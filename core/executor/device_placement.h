@@ -21,6 +21,9 @@ struct PlacementOptions {
   // For a forecast, on a graph that Optimize has yet to see: its kernels, which tell what will be
   // folded. The graph that results is then not fit to run.
   const KernelCatalog* folding = nullptr;
+  // The CPU's kernels. One that is not pure is the user's own, so the plugin does not stand in for
+  // it, and it gets its inputs on the host.
+  const KernelCatalog* kernels = nullptr;
 };
 
 struct Placement {

@@ -97,7 +97,10 @@ absl::StatusOr<Plan> Model::MakePlan(int stages, uint64_t memory_limit, const Pl
   if (!plugin.ok())
     return Annotate(plugin.status(), absl::StrCat("cannot plan for device ", device));
   for (int i = 0; i < stages; ++i) {
-    Placement placement = PlaceOnDevice(parts.stages[i], **plugin, {.folding = &catalog});
+    // Collectives are as a ParallelExecutor runs them, since only it takes them to a Cluster.
+    Placement placement =
+        PlaceOnDevice(parts.stages[i], **plugin,
+                      {.collectives_on_device = true, .folding = &catalog, .kernels = &catalog});
     Plan::Stage& stage = parts.plan.stages[i];
     stage.device = device;
     stage.host_nodes = std::move(placement.host_nodes);

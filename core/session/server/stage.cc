@@ -119,9 +119,10 @@ absl::Status StageLoader::UseDevice(bool optimize) {
   stage_.device = resources_.device;
   RegisterCopyKernels(stage_.device, kernels_);
   const KernelCatalog kernels = CatalogOf(kernels_);
-  footprint_ = ForecastFootprint(
-      graph_, *resources_.device_plugin,
-      {.collectives_on_device = in_lockstep(), .folding = optimize ? &kernels : nullptr});
+  footprint_ = ForecastFootprint(graph_, *resources_.device_plugin,
+                                 {.collectives_on_device = in_lockstep(),
+                                  .folding = optimize ? &kernels : nullptr,
+                                  .kernels = &kernels});
   return absl::OkStatus();
 }
 
@@ -227,13 +228,16 @@ Future<> StageLoader::ReceiveWeights(uint64_t operation, const protocol::Compile
 absl::Status StageLoader::MakeProgram(bool optimize, const Cancellation& cancellation,
                                       protocol::Reply& reply) {
   const ScopedTeam team(&resources_.compute);
+  const KernelCatalog kernels = CatalogOf(kernels_);
   if (stage_.device == nullptr) {
-    if (optimize) WEFT_RETURN_IF_ERROR(Optimize(graph_, CatalogOf(kernels_)));
+    if (optimize) WEFT_RETURN_IF_ERROR(Optimize(graph_, kernels));
   } else {
     const DevicePlugin& plugin = *resources_.device_plugin;
-    if (optimize) WEFT_RETURN_IF_ERROR(OptimizeForDevice(graph_, CatalogOf(kernels_), plugin));
-    *reply.mutable_placement() = Describe(
-        PlaceOnDevice(graph_, plugin, {.collectives_on_device = in_lockstep()}), *stage_.device);
+    if (optimize) WEFT_RETURN_IF_ERROR(OptimizeForDevice(graph_, kernels, plugin));
+    *reply.mutable_placement() =
+        Describe(PlaceOnDevice(graph_, plugin,
+                               {.collectives_on_device = in_lockstep(), .kernels = &kernels}),
+                 *stage_.device);
     WEFT_RETURN_IF_ERROR(MoveWeights(graph_, *stage_.device, cancellation));
   }
   WEFT_ASSIGN_OR_RETURN(stage_.program, Program::Compile(std::move(graph_), kernels_, cancellation,

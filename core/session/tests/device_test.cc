@@ -1,6 +1,7 @@
 // Sessions on workers with GPUs, whose memory faults if the host touches it.
 
 #include "absl/strings/str_join.h"
+#include "core/kernels/builtin.h"
 #include "core/session/tests/cluster_fixture.h"
 #include "core/session/tests/test_device.h"
 
@@ -60,6 +61,60 @@ TEST(DeviceTest, IntegersThatAKernelWantsOnTheHostNeverVisitTheGpu) {
   builder.Output("y", builder.Op("Reshape", {builder.Input("x", DType::kFloat32, {8}), list}));
   ASSERT_OK_AND_ASSIGN(const Plan plan, builder.Build().value().MakePlan(1, 0, {}, kTestDevice));
   EXPECT_EQ(HostNodesOf(plan.stages[0]), "Add Reshape");
+  EXPECT_EQ(CopiesOf(plan.stages[0]), ">x");
+}
+
+// Its output is its input's first element, which it can read only on the host.
+class FirstElement final : public Kernel {
+ public:
+  explicit FirstElement(DType result) : result_(result) {}
+
+  absl::Status Compute(KernelContext& context) const override {
+    const float first = context.input(0).values<float>()[0];
+    context.SetOutput(0, result_ == DType::kInt64 ? Tensor::Scalar(static_cast<int64_t>(first))
+                                                  : Tensor::Of<float>({1}, {first}));
+    return absl::OkStatus();
+  }
+
+ private:
+  DType result_;
+};
+
+TEST(DeviceTest, AKernelThatReplacesAnOnnxOperatorRunsOnTheHost) {
+  const auto kernels = std::make_shared<KernelRegistry>(BuiltinKernels());
+  const auto replace = [&](const char* op, DType result) {
+    kernels->Register({
+        .op = op,
+        .create = [result](KernelSetup&) -> absl::StatusOr<std::unique_ptr<Kernel>> {
+          return std::make_unique<FirstElement>(result);
+        },
+    });
+  };
+  replace("Size", DType::kInt64);
+  replace("Mul", DType::kFloat32);
+  GraphBuilder builder;
+  const auto x = builder.Input("x", DType::kFloat32, {"n"});
+  const auto sum = builder.Op("Add", {x, x});
+  builder.Output("product", builder.Op("Mul", {sum, sum}));
+  builder.Output("size", builder.Op("Size", {sum}));
+  ASSERT_OK_AND_ASSIGN(const Model model, builder.Build(kernels));
+  ASSERT_OK_AND_ASSIGN(const Session session, Session::Create(model, {.device = kTestDevice}));
+  ASSERT_OK_AND_ASSIGN(const auto outputs, session.Run({{"x", Tensor::Of<float>({1}, {3})}}));
+  EXPECT_EQ(outputs[0].ToVector<float>(), Floats{6});
+  EXPECT_EQ(outputs[1].values<int64_t>()[0], 6);
+
+  ASSERT_OK_AND_ASSIGN(const Plan forecast, model.MakePlan(1, 0, {}, kTestDevice));
+  EXPECT_EQ(HostNodesOf(forecast.stages[0]), HostNodesOf(session.plan().stages[0]));
+}
+
+TEST(DeviceTest, APlanKeepsCollectivesOnTheGpu) {
+  GraphBuilder builder;
+  const auto x = builder.Input("x", DType::kFloat32, {"n"});
+  const auto sum =
+      builder.Op("AllReduce", {builder.Op("Add", {x, x})}, {}, {.domain = "tensorweft"});
+  builder.Output("y", builder.Op("Mul", {sum, sum}));
+  ASSERT_OK_AND_ASSIGN(const Plan plan, builder.Build().value().MakePlan(1, 0, {}, kTestDevice));
+  EXPECT_EQ(HostNodesOf(plan.stages[0]), "");
   EXPECT_EQ(CopiesOf(plan.stages[0]), ">x");
 }
 
