@@ -40,7 +40,10 @@ cc_binary(
     linkopts = ["-Wl,--version-script=$(location exports.lds)"],
     linkshared = True,
     visibility = ["//python:__pkg__"],
-    deps = [":gil"],
+    deps = [
+        ":gil",
+        "//core/session/group",
+    ],
 )
 
 cc_test(

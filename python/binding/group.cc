@@ -1,3 +1,4 @@
+#include "core/session/group/group_state.h"
 #include "python/binding/binding.h"
 
 namespace weft::python {
@@ -24,6 +25,17 @@ Pending Start(const Self& self, Method method, const Arguments&... arguments) {
   return Pending(CallForValue([&, &group = self.get()] {
     return absl::StatusOr<Future<Tensor>>(WithResult((group.*method)(arguments...)));
   }));
+}
+
+// Takes the place of a collective that Python could not start, and fails it on the other ranks.
+void Refuse(const Self& self, std::string_view cause) {
+  Call([&, &group = self.get()] {
+    internal::GroupState& state = *internal::GroupState::Of(group);
+    state.AbortStep(
+        state.ReserveStep(),
+        InvalidArgument("rank ", state.rank(), " cannot take part in the collective: ", cause));
+    return absl::OkStatus();
+  });
 }
 
 void BindMembership(nb::class_<Self>& group) {
@@ -126,7 +138,8 @@ void BindCollectives(nb::class_<Self>& group) {
             return Start(self, &Group::AllToAll, tensor, out.value_or(Tensor()));
           },
           "tensor"_a, "out"_a.none())
-      .def("barrier", [](const Self& self) { return Start(self, &Group::Barrier); });
+      .def("barrier", [](const Self& self) { return Start(self, &Group::Barrier); })
+      .def("refuse", Refuse, "cause"_a);
 }
 
 }  // namespace

@@ -54,6 +54,16 @@ absl::StatusOr<std::vector<Tensor>> RunForSome(const Session& session, const Fee
   return outputs;
 }
 
+// Takes the place of a step that Python could not start, so that it fails on the other ranks too.
+void Refuse(const Handle<Session>& self, std::string_view cause) {
+  Call([&, &session = self.get()] {
+    const Cancellation cancellation;
+    cancellation.Cancel(InvalidArgument(cause));
+    session.RunAsync({}, {.cancellation = cancellation}).IgnoreError();
+    return absl::OkStatus();
+  });
+}
+
 // Each size is a number, a name or None.
 nb::list DeclaredShape(const ValueInfo& info) {
   nb::list sizes;
@@ -178,7 +188,8 @@ void BindSession(nb::module_& module) {
               return session.RunAsync(feeds, {.timeout = timeout});
             }));
           },
-          "feeds"_a, "timeout"_a.none());
+          "feeds"_a, "timeout"_a.none())
+      .def("refuse", Refuse, "cause"_a);
 }
 
 }  // namespace weft::python

@@ -1,4 +1,5 @@
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, Literal, Self, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
 from . import _core
@@ -11,6 +12,8 @@ Reduction: TypeAlias = Literal["sum", "mean", "min", "max", "product"]
 _T = TypeVar("_T", bound=SupportsDLPack)
 _Sync: TypeAlias = Literal[False]
 _Async: TypeAlias = Literal[True]
+# An operation in flight, and what turns its result into the user's.
+_Started: TypeAlias = tuple[_core.Pending, Callable[[Any], Any]]
 
 
 class GroupOptions(TypedDict, total=False):
@@ -124,7 +127,7 @@ class Group:
         It fills and returns `out`, if given, which must have the sender's type and shape.
         """
         start = self._native.recv_async if async_op else self._native.recv
-        return _into(lambda tensor: start(source, key, tensor), out, async_op)
+        return _conclude(_into(lambda tensor: start(source, key, tensor), out), async_op)
 
     @overload
     def broadcast(self, value: _T, root: int, *, async_op: _Sync = ...) -> _T: ...
@@ -132,9 +135,11 @@ class Group:
     def broadcast(self, value: _T, root: int, *, async_op: _Async) -> Future[_T]: ...
     def broadcast(self, value: _T, root: int, *, async_op: bool = False) -> Any:
         """Overwrites `value` with the root's, and returns it."""
-        return _in_place(
-            lambda tensor: self._native.broadcast(tensor, root), value, self.rank != root, async_op
-        )
+        with self._starting():
+            started = _in_place(
+                lambda tensor: self._native.broadcast(tensor, root), value, self.rank != root
+            )
+        return _conclude(started, async_op)
 
     @overload
     def all_reduce(self, value: _T, op: Reduction = ..., *, async_op: _Sync = ...) -> _T: ...
@@ -142,10 +147,12 @@ class Group:
     def all_reduce(self, value: _T, op: Reduction = ..., *, async_op: _Async) -> Future[_T]: ...
     def all_reduce(self, value: _T, op: Reduction = "sum", *, async_op: bool = False) -> Any:
         """Overwrites `value` with the combination of all ranks' values, and returns it."""
-        reduction = _reduction(op)
-        return _in_place(
-            lambda tensor: self._native.all_reduce(tensor, reduction), value, True, async_op
-        )
+        with self._starting():
+            reduction = _reduction(op)
+            started = _in_place(
+                lambda tensor: self._native.all_reduce(tensor, reduction), value, True
+            )
+        return _conclude(started, async_op)
 
     @overload
     def reduce(self, value: _T, root: int, op: Reduction = ..., *, async_op: _Sync = ...) -> _T: ...
@@ -155,13 +162,14 @@ class Group:
     ) -> Future[_T]: ...
     def reduce(self, value: _T, root: int, op: Reduction = "sum", *, async_op: bool = False) -> Any:
         """As `all_reduce`, but changes only the root's `value`."""
-        reduction = _reduction(op)
-        return _in_place(
-            lambda tensor: self._native.reduce(tensor, root, reduction),
-            value,
-            self.rank == root,
-            async_op,
-        )
+        with self._starting():
+            reduction = _reduction(op)
+            started = _in_place(
+                lambda tensor: self._native.reduce(tensor, root, reduction),
+                value,
+                self.rank == root,
+            )
+        return _conclude(started, async_op)
 
     @overload
     def all_gather(
@@ -175,8 +183,10 @@ class Group:
         self, value: TensorLike, out: SupportsDLPack | None = None, *, async_op: bool = False
     ) -> Any:
         """Returns the ranks' values, stacked along a new first axis, in `out` if that is given."""
-        source = View.of(value).lend()
-        return _into(lambda tensor: self._native.all_gather(source, tensor), out, async_op)
+        with self._starting():
+            source = View.of(value).lend()
+            started = _into(lambda tensor: self._native.all_gather(source, tensor), out)
+        return _conclude(started, async_op)
 
     @overload
     def reduce_scatter(
@@ -208,10 +218,12 @@ class Group:
 
         The rows are shared out as by `numpy.array_split`.
         """
-        source, reduction = View.of(value).lend(), _reduction(op)
-        return _into(
-            lambda tensor: self._native.reduce_scatter(source, reduction, tensor), out, async_op
-        )
+        with self._starting():
+            source, reduction = View.of(value).lend(), _reduction(op)
+            started = _into(
+                lambda tensor: self._native.reduce_scatter(source, reduction, tensor), out
+            )
+        return _conclude(started, async_op)
 
     @overload
     def all_to_all(
@@ -228,8 +240,10 @@ class Group:
 
         Block r of the result is the one that came from rank r.
         """
-        source = View.of(value).lend()
-        return _into(lambda tensor: self._native.all_to_all(source, tensor), out, async_op)
+        with self._starting():
+            source = View.of(value).lend()
+            started = _into(lambda tensor: self._native.all_to_all(source, tensor), out)
+        return _conclude(started, async_op)
 
     @overload
     def barrier(self, *, async_op: _Sync = ...) -> None: ...
@@ -237,7 +251,7 @@ class Group:
     def barrier(self, *, async_op: _Async) -> Future[None]: ...
     def barrier(self, *, async_op: bool = False) -> Any:
         """Returns when every rank has called it."""
-        return _conclude(self._native.barrier(), lambda _: None, async_op)
+        return _conclude((self._native.barrier(), lambda _: None), async_op)
 
     def subgroup(self, ranks: Sequence[int]) -> Self:
         """A Group of some of these ranks, numbered in the order given.
@@ -262,6 +276,18 @@ class Group:
     def __repr__(self) -> str:
         return f"<tensorweft.Group: rank {self.rank} of {self.size}>"
 
+    @contextmanager
+    def _starting(self) -> Iterator[None]:
+        """Fails a collective on every rank if it cannot start here.
+
+        Otherwise the others would wait, and then pair it with this rank's next.
+        """
+        try:
+            yield
+        except Exception as error:
+            self._native.refuse(repr(error))
+            raise
+
 
 def _reduction(name: str) -> _core.Reduction:
     try:
@@ -271,20 +297,21 @@ def _reduction(name: str) -> _core.Reduction:
         raise _core.InvalidArgumentError(f"there is no reduction {name!r}; use {known}") from None
 
 
-def _conclude(pending: _core.Pending, finish: Callable[[Any], Any], async_op: bool) -> Any:
+def _conclude(started: _Started, async_op: bool) -> Any:
+    pending, finish = started
     return Future(pending, finish) if async_op else finish(pending.result())
 
 
 def _in_place(
-    start: Callable[[_core.Tensor], _core.Pending], value: Any, is_written: bool, async_op: bool
-) -> Any:
+    start: Callable[[_core.Tensor], _core.Pending], value: Any, is_written: bool
+) -> _Started:
     if not is_written:
-        return _conclude(start(View.of(value).lend()), lambda _: value, async_op)
+        return start(View.of(value).lend()), lambda _: value
     destination = Destination(value)
-    return _conclude(start(destination.tensor), destination.finish, async_op)
+    return start(destination.tensor), destination.finish
 
 
-def _into(start: Callable[[_core.Tensor | None], _core.Pending], out: Any, async_op: bool) -> Any:
+def _into(start: Callable[[_core.Tensor | None], _core.Pending], out: Any) -> _Started:
     if out is None:
-        return _conclude(start(None), to_numpy, async_op)
-    return _in_place(start, out, True, async_op)
+        return start(None), to_numpy
+    return _in_place(start, out, True)

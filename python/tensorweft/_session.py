@@ -80,8 +80,8 @@ class Session(LoadedModel):
             run_options: ONNX Runtime's, and ignored.
             timeout: Seconds after which the step fails.
         """
-        wanted = self._select(output_names)
-        outputs = self._native.run(self._feeds(input_feed, copy=False), wanted, timeout)
+        wanted, feeds = self._prepare(output_names, input_feed, copy=False)
+        outputs = self._native.run(feeds, wanted, timeout)
         return [to_numpy(output) for output in outputs]
 
     def run_async(
@@ -96,9 +96,19 @@ class Session(LoadedModel):
         The arguments are those of `run`. Arrays are copied, so they may be changed as soon as this
         returns. It waits only if the cluster has its most steps in flight.
         """
-        wanted = self._select(output_names)
-        outputs = self._native.run_async(self._feeds(input_feed, copy=True), timeout)
+        wanted, feeds = self._prepare(output_names, input_feed, copy=True)
+        outputs = self._native.run_async(feeds, timeout)
         return [Buffer(outputs[i], self._cluster) for i in wanted or range(len(outputs))]
+
+    def _prepare(
+        self, names: Sequence[str] | None, values: Mapping[str, TensorLike | Buffer], copy: bool
+    ) -> tuple[list[int] | None, dict[str, _core.Tensor | _core.Buffer]]:
+        try:
+            return self._select(names), self._feeds(values, copy)
+        except Exception as error:
+            if self._group is not None:  # Or its ranks would pair this step with our next.
+                self._native.refuse(repr(error))
+            raise
 
     def _feeds(
         self, values: Mapping[str, TensorLike | Buffer], copy: bool

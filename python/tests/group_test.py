@@ -220,6 +220,44 @@ def test_refuses_a_bad_request(fresh_trio):
         group.barrier()
 
 
+@pytest.mark.parametrize("refuses_first", [False, True])
+@pytest.mark.parametrize(
+    ("operation", "arguments"),
+    [
+        ("broadcast", [0]),
+        ("all_reduce", []),
+        ("reduce", [0]),
+        ("all_gather", []),
+        ("reduce_scatter", []),
+        ("all_to_all", []),
+    ],
+)
+def test_an_array_that_one_rank_refuses_fails_the_others(pair, operation, arguments, refuses_first):
+    def refuse():
+        with pytest.raises(tw.InvalidArgumentError, match="complex64"):
+            getattr(pair[1], operation)(np.ones(2, np.complex64), *arguments)
+
+    if refuses_first:
+        refuse()
+    future = getattr(pair[0], operation)(np.ones(2), *arguments, async_op=True)
+    if not refuses_first:
+        refuse()
+    with pytest.raises(tw.Error, match=r"rank 1.*complex64"):
+        future.wait(PATIENCE)
+    assert_array_equal(collect(pair, [[1], [2]], "all_reduce"), [[3], [3]])
+
+
+def test_a_feed_that_one_rank_refuses_fails_the_others(pair):
+    first, second = (tw.Session(models.all_reduce(), group=group) for group in pair)
+    (abandoned,) = first.run_async(None, {"x": [100]})
+    with pytest.raises(tw.InvalidArgumentError, match="complex64"):
+        second.run(None, {"x": np.ones(1, np.complex64)})
+    with pytest.raises(tw.Error, match=r"rank 1.*complex64"):
+        abandoned.numpy()
+    first.run_async(None, {"x": [1]})
+    assert_array_equal(second.run(None, {"x": [2]}), [[3]])
+
+
 def test_threads_run_a_model_with_a_collective_node(pair):
     def work(group):
         session = tw.Session(models.all_reduce(), group=group)

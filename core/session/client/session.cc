@@ -157,7 +157,10 @@ absl::StatusOr<std::vector<Buffer>> Session::State::Start(std::span<const Feeds>
   const uint64_t place = group != nullptr ? group->TakePlace() : 0;
   absl::StatusOr<Epoch::Operation> begun = Begin(feeds, options);
   if (!begun.ok()) {
-    if (group != nullptr) group->Forfeit(place, begun.status());
+    // A caller that cancelled the step beforehand knows best why.
+    absl::Status cause = options.cancellation ? options.cancellation->reason() : absl::OkStatus();
+    cause.Update(begun.status());
+    if (group != nullptr) group->Forfeit(place, cause);
     return begun.status();
   }
   Epoch::Operation& step = *begun;

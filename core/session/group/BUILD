@@ -2,6 +2,7 @@ package(default_visibility = [
     "//core:__pkg__",
     "//core/session:__subpackages__",
     "//core/training:__subpackages__",
+    "//python/binding:__pkg__",
 ])
 
 cc_library(
