@@ -31,7 +31,8 @@ Card::Limits LimitsOf(const ibv_device_attr& device, const CardInfo& card, uint6
               std::ranges::min(card.ports, {}, &PortInfo::max_message_bytes).max_message_bytes,
           // To librdmacm, 255 means "the most".
           .max_reads_issued = static_cast<uint8_t>(std::min(device.max_qp_init_rd_atom, 254)),
-          .max_reads_served = static_cast<uint8_t>(std::min(device.max_qp_rd_atom, 254))};
+          .max_reads_served = static_cast<uint8_t>(std::min(device.max_qp_rd_atom, 254)),
+          .mtu = std::ranges::min(card.ports, {}, &PortInfo::mtu).mtu};
 }
 
 Status Card::Open(const Library& library, const Settings& settings, const Place& memory,
@@ -81,10 +82,16 @@ Status Card::Use(CardInfo info, const Settings& settings) {
   // A card that is listed may still refuse to work.
   const Handle<ibv_cq> queue(verbs.create_cq(context_, 2, nullptr, nullptr, 0), verbs.destroy_cq);
   if (queue == nullptr) return Error("make a completion queue", errno);
-  ibv_qp_init_attr attributes = {
-      .send_cq = queue.get(), .recv_cq = queue.get(), .cap = {1, 1, 1, 1}, .qp_type = IBV_QPT_RC};
-  const Handle<ibv_qp> pair(verbs.create_qp(domain(), &attributes), verbs.destroy_qp);
-  return pair == nullptr ? Error("make a queue pair", errno) : Status();
+  // And max_qp_wr is only an upper bound: what fits depends on the size of the card's entries.
+  for (uint32_t& depth = limits_.queue_depth;; depth /= 2) {
+    ibv_qp_init_attr attributes = {.send_cq = queue.get(),
+                                   .recv_cq = queue.get(),
+                                   .cap = {depth, depth, 1, 1},
+                                   .qp_type = IBV_QPT_RC};
+    const Handle<ibv_qp> pair(verbs.create_qp(domain(), &attributes), verbs.destroy_qp);
+    if (pair != nullptr) return {};
+    if (depth / 2 < kMinQueueDepth) return Error("make a queue pair", errno);
+  }
 }
 
 std::vector<Address> Card::addresses() const {

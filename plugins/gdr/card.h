@@ -25,6 +25,7 @@ class Card {
     uint32_t max_message_bytes = 0;
     uint8_t max_reads_issued = 0;  // At once, on one queue pair.
     uint8_t max_reads_served = 0;
+    uint32_t mtu = 0;
   };
 
   // Opens the best card that will make a queue pair. `library` must outlive it.

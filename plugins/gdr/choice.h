@@ -34,6 +34,7 @@ struct PortInfo {
   uint32_t megabits_per_second = 0;
   uint32_t max_message_bytes = 0;
   std::vector<GidInfo> gids;
+  uint32_t mtu = 0;  // In bytes.
 };
 
 struct CardInfo {

@@ -17,6 +17,7 @@ constexpr std::string_view kReady = "ready";
 constexpr std::string_view kFailed = "failed:";
 
 constexpr uint64_t kWordsBytes = 16 * kKiB;
+constexpr uint64_t kLargestMtu = 4 * kKiB;
 constexpr int kBatch = 32;
 // Silence is counted in ticks, not read off a clock, so that a pause of our own is not the peer's.
 constexpr int kTicksPerTimeout = 16;
@@ -28,7 +29,8 @@ Connection::Connection(const Services& services, PeerId peer, std::string secret
     : services_(services),
       peer_(peer),
       twin_(std::move(twin)),
-      dials_(services.self.instance < twin_.instance),
+      dials_(std::pair(services.self.mtu, services.self.instance) <
+             std::pair(twin_.mtu, twin_.instance)),
       depth_(std::min(services.self.queue_depth, twin_.queue_depth)),
       connected_(std::move(done)),
       errands_(services.environment, services.loop),
@@ -105,6 +107,11 @@ void Connection::Greet() {
   state_ = State::kOpen;
   link_queue_.Open(wire_->pair(Wire::kLink));
   bulk_queue_.Open(wire_->pair(Wire::kBulk));
+  // Before that, a full packet: a network that drops those must fail Connect, not the first tensor.
+  words_.Acquire(this, std::min(kLargestMtu, twin_.leases.size), [this](Span buffer) {
+    bulk_queue_.Read(buffer, twin_.leases.Part(0, buffer.size),
+                     [this, buffer] { words_.Return(buffer); });
+  });
   for (SendQueue* queue : {&link_queue_, &bulk_queue_}) {
     ReadLease(*queue, 0, [this](std::optional<uint64_t> word) {
       if (word != twin_.instance) return Check(Unavailable("another host answered in its place"));

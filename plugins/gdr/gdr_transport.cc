@@ -44,6 +44,7 @@ class GdrTransport final : public Transport, Link, Loop::Driver {
     self_.queue_depth = card_->limits().queue_depth;
     self_.max_message_bytes = card_->limits().max_message_bytes;
     self_.max_reads_served = card_->limits().max_reads_served;
+    self_.mtu = card_->limits().mtu;
     self_.leases = memory_->lease_table();
     services_.emplace(environment_, settings_, *card_, *switchboard_, self_, *memory_, loop_);
     environment_.Log(Environment::Severity::kInfo,

@@ -12,17 +12,20 @@ namespace weft::plugin::gdr {
 TensorView HostArenas::Allocate(uint64_t size) {
   if (limit_ == 0) return {};
   size = std::max<uint64_t>(size, 1);
+  uint64_t room_if_trimmed = 0;
   {
     const std::lock_guard lock(mutex_);
+    room_if_trimmed = limit_ - held_;
     for (Arena& arena : arenas_) {
+      if (arena.blocks.is_unused()) room_if_trimmed += arena.region.span().size;
       if (arena.retired) continue;
       if (const std::optional<Span> block = arena.blocks.Take(size)) {
         return {.data = block->data, .size = size, .arena = arena.id};
       }
     }
   }
-  // The empty arenas are all too small.
-  if (size <= limit_) Trim();
+  // The empty arenas are all too small. If none can take their place, the next step needs them.
+  if (size <= room_if_trimmed) Trim();
   return Grow(size);
 }
 

@@ -69,17 +69,16 @@ void Memory::OpenStaging() {
 void Memory::Expose(const TensorView& view, Errands& errands,
                     Callback<Status, std::optional<Span>> done) {
   if (view.kind == MemoryKind::kHost) return done({}, host_arenas_.Find(view));
-  if (!gpu_direct_) return done({}, std::nullopt);
   auto when_known = [this, view, &errands, done = std::move(done)](const Status&) mutable {
     const std::optional<Span> span = gpu_arenas_.Find(view);
-    // A copy waits for the view by itself, but the card knows nothing of streams.
-    if (!span) return done({}, std::nullopt);
+    // The card knows nothing of streams. A copy would wait by itself, but it would hold staging
+    // buffers meanwhile, which other tensors need.
     environment_.devices()->WhenReady(
         view, errands.Begin([span, done = std::move(done)](Status status) mutable {
           done(std::move(status), span);
         }));
   };
-  if (gpu_arenas_.Knows(view)) return when_known({});
+  if (!gpu_direct_ || gpu_arenas_.Knows(view)) return when_known({});
   errands.Defer(
       [this, view] {
         gpu_arenas_.Register(view);

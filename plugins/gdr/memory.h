@@ -34,7 +34,7 @@ class Memory {
   Status ReserveStaging();
   void OpenStaging();
 
-  // Gives `view` as the card can reach it, once it may; or nothing if it must be staged.
+  // Once `view` is ready, gives it as the card can reach it, or nothing if it must be staged.
   void Expose(const TensorView& view, Errands& errands, Callback<Status, std::optional<Span>> done);
   void Copy(const TensorView& to, const TensorView& from, Errands& errands, StatusCallback done);
   // For GPU memory that the card has written.

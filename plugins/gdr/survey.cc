@@ -112,6 +112,7 @@ CardInfo SurveyCard(const Library& library, ibv_context* context) {
     port.infiniband = attributes.link_layer != IBV_LINK_LAYER_ETHERNET;
     port.megabits_per_second = MegabitsPerSecond(card.name, number);
     port.max_message_bytes = attributes.max_msg_sz;
+    port.mtu = 128U << attributes.active_mtu;
     if (port.active) port.gids = SurveyGids(library, context, number, attributes.gid_tbl_len);
   }
   return card;

@@ -23,7 +23,8 @@ Status Twin::Parse(std::string_view endpoint, Twin* twin) {
            .queue_depth = message.queue_depth(),
            .max_message_bytes = message.max_message_bytes(),
            .max_reads_served = message.max_reads_served(),
-           .leases = Unpack(message.leases()).value_or(RemoteSpan())};
+           .leases = Unpack(message.leases()).value_or(RemoteSpan()),
+           .mtu = message.mtu()};
   for (const protocol::Endpoint::Listener& listener : message.listeners()) {
     twin->listeners.push_back(
         {listener.ip(), static_cast<uint16_t>(listener.port()), listener.infiniband()});
@@ -49,6 +50,7 @@ Endpoint Twin::Serialize() const {
   message.set_max_message_bytes(max_message_bytes);
   message.set_max_reads_served(max_reads_served);
   Pack(leases, message.mutable_leases());
+  message.set_mtu(mtu);
   return message.SerializeAsString();
 }
 

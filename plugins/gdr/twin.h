@@ -25,6 +25,7 @@ struct Twin {
   uint32_t max_message_bytes = 0;
   uint32_t max_reads_served = 0;
   RemoteSpan leases;
+  uint32_t mtu = 0;
 };
 
 void Pack(const RemoteSpan& span, protocol::Remote* message);

@@ -4,8 +4,10 @@
 #include <csignal>
 #include <cstdlib>
 #include <optional>
+#include <string>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/log/check.h"
 #include "core/base/testing.h"
 #include "plugins/gdr/span.h"
@@ -23,14 +25,16 @@ constexpr std::chrono::seconds kPromisedDeadline(5);
 // With the plugin's own deadline, in place of the tests' patient one.
 Node::Values OnCard(const char* card) { return {{"card", card}, {"timeout_ms", "4000"}}; }
 
-// Drops RoCE packets in the guest, for as long as it lives.
+// Drops RoCE packets of more than so many bytes in the guest, for as long as it lives.
 class Blackout {
  public:
-  Blackout() {
-    CHECK_EQ(std::system("nft 'add table inet weft; "
-                         "add chain inet weft in { type filter hook input priority 0; }; "
-                         "add rule inet weft in udp dport 4791 drop'"),
-             0);
+  explicit Blackout(int above = 0) {
+    const std::string command =
+        "nft 'add table inet weft; "
+        "add chain inet weft in { type filter hook input priority 0; }; "
+        "add rule inet weft in udp dport 4791 udp length > " +
+        std::to_string(above) + " drop'";
+    CHECK_EQ(std::system(command.c_str()), 0);
   }
   ~Blackout() { CHECK_EQ(std::system("nft delete table inet weft"), 0); }
 };
@@ -132,6 +136,25 @@ TEST_F(FaultTest, FailsAllThatIsPendingWhenPacketsAreDropped) {
   EXPECT_TRUE(testing::Eventually([&] { return !a.failure().ok(); }));
   for (TransferId id = 0; id < kEach; ++id) EXPECT_OK(a.Release(id).Wait());
   EXPECT_LT(Clock::now() - start, kPromisedDeadline);
+}
+
+TEST_F(FaultTest, DoesNotConnectOverANetworkThatDropsFullPackets) {
+  Node a(OnCard("rxe0")), b(OnCard("rxe1"));
+  const Blackout narrow(1500);
+  EXPECT_FALSE(Connect(a, b).ok());
+}
+
+TEST_F(FaultTest, UsesTheSmallerMtuOfTheTwoEnds) {
+  ASSERT_EQ(std::system("ip link set veth1 mtu 1500"), 0);
+  const absl::Cleanup restore = [] { CHECK_EQ(std::system("ip link set veth1 mtu 4200"), 0); };
+  const Blackout narrow(1500);
+  // Each round draws new instances, which must not decide who dials.
+  for (int round = 0; round < 6; ++round) {
+    Node a({{"card", "rxe0"}, {"staging_bytes", "131072"}});
+    Node b({{"card", "rxe1"}, {"staging_bytes", "131072"}});
+    ASSERT_OK(Connect(a, b));
+    ASSERT_OK(Move(a, a.OnHeap(8 * kKiB), b, b.OnHeap(8 * kKiB)));
+  }
 }
 
 TEST_F(FaultTest, GivesALostPeerThatWakesUpAnErrorAndNoBytes) {

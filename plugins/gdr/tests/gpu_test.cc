@@ -140,6 +140,33 @@ TEST_P(GpuPathTest, WaitsForTheSourcesProducerAndTheDestinationsLastUser) {
   }
 }
 
+TEST_P(GpuPathTest, HoldsUpNoOtherTensorWhileAGpuIsBusy) {
+  a_.reset();
+  b_.reset();
+  Node::Values settings = ShimSettings();
+  settings["staging_bytes"] = "131072";
+  ASSERT_NO_FATAL_FAILURE(Start(settings));
+  OnGpu tensor(gpu_a_, 128 * kKiB);
+  const TensorView host = b_->OnHeap(128 * kKiB);
+  for (const bool sends : {true, false}) {
+    SCOPED_TRACE(sends);
+    Node& from = sends ? *a_ : *b_;
+    Node& to = sends ? *b_ : *a_;
+    std::promise<void> start;
+    gpu_a_->Launch([started = start.get_future()] { started.wait(); });
+    const TensorView busy = tensor.Lend();
+    auto late = std::async(std::launch::async, Move, std::ref(from), sends ? busy : host,
+                           std::ref(to), sends ? host : busy);
+    EXPECT_EQ(late.wait_for(std::chrono::seconds(1)), std::future_status::timeout);
+    auto other = std::async(std::launch::async, Move, std::ref(from), from.OnHeap(kKiB),
+                            std::ref(to), to.OnHeap(kKiB));
+    EXPECT_EQ(other.wait_for(std::chrono::seconds(15)), std::future_status::ready);
+    start.set_value();
+    EXPECT_OK(other.get());
+    EXPECT_OK(late.get());
+  }
+}
+
 TEST_P(GpuPathTest, ForgetsAnArenaThatIsDestroyedAndSendsTheBytesOfTheNext) {
   const TensorView destination = b_->OnHeap(64 * kKiB);
   for (int round = 1; round <= 3; ++round) {

@@ -99,6 +99,29 @@ TEST(TransferTest, RegistersNothingInASteadyStep) {
   EXPECT_EQ(shim.host_registrations, after_first_step);
 }
 
+TEST(TransferTest, KeepsItsArenasWhenATensorWouldNotFitEvenWithoutThem) {
+  const VerbsShim& shim = FreshShim();
+  Node::Values settings = ShimSettings();
+  settings["arena_limit_bytes"] = absl::StrCat(8 * kMiB);
+  Node node(settings);
+  ASSERT_OK(node.status());
+  ExportAllocator& allocator = *node.transport().allocator();
+  node.InArena(4 * kMiB);
+  const int before = shim.host_registrations;
+  for (int step = 0; step < 3; ++step) {
+    allocator.Free(allocator.Allocate(kMiB).data);
+    EXPECT_EQ(allocator.Allocate(5 * kMiB).data, nullptr);
+  }
+  EXPECT_EQ(shim.host_registrations, before + 1);
+}
+
+TEST(TransferTest, UsesShallowerQueuesThanACardClaimsIfItMust) {
+  FreshShim().deepest_queue = 300;
+  Node a(ShimSettings()), b({});
+  ASSERT_OK(Connect(a, b));
+  EXPECT_OK(Move(a, a.OnHeap(kKiB), b, b.OnHeap(kKiB)));
+}
+
 TEST(TransferTest, NeverCallsAReadOfAReleasedSourceASuccess) {
   Node a({}), b({});
   ASSERT_OK(Connect(a, b));

@@ -37,7 +37,11 @@ ibv_mr* RegisterAt(ibv_pd* domain, void* pages, size_t size, uint64_t address, i
   return registration;
 }
 
-bool RefusesQueuePair() {
+bool RefusesQueuePair(const ibv_qp_init_attr& attributes) {
+  if (attributes.cap.max_send_wr > shim.deepest_queue) {
+    errno = ENOMEM;
+    return true;
+  }
   if (shim.queue_pairs_left > 0) {
     --shim.queue_pairs_left;
   } else if (shim.queue_pairs_left == 0) {
@@ -83,11 +87,11 @@ int ibv_dereg_mr(ibv_mr* registration) {
 }
 
 ibv_qp* ibv_create_qp(ibv_pd* domain, ibv_qp_init_attr* attributes) {
-  return RefusesQueuePair() ? nullptr : WEFT_REAL(ibv_create_qp)(domain, attributes);
+  return RefusesQueuePair(*attributes) ? nullptr : WEFT_REAL(ibv_create_qp)(domain, attributes);
 }
 
 int rdma_create_qp(rdma_cm_id* id, ibv_pd* domain, ibv_qp_init_attr* attributes) {
-  return RefusesQueuePair() ? -1 : WEFT_REAL(rdma_create_qp)(id, domain, attributes);
+  return RefusesQueuePair(*attributes) ? -1 : WEFT_REAL(rdma_create_qp)(id, domain, attributes);
 }
 
 }  // extern "C"

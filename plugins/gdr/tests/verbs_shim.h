@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <cstdlib>
 #include <functional>
 
@@ -19,6 +20,8 @@ struct VerbsShim {
   std::function<void*(void* address, size_t size)> peer_memory;
   // Negative: any number.
   std::atomic<int> queue_pairs_left = -1;
+  // A deeper send queue is refused, whatever the card says that it allows.
+  uint32_t deepest_queue = UINT32_MAX;
 
   std::atomic<int> dma_buf_attempts = 0;
   std::atomic<int> dma_buf_registrations = 0;
