@@ -183,6 +183,7 @@ void Team::Run(Call call, DoneCallback done) {
   absl::StatusOr<LentView> output = LendIfAny(call.output);
   plugin::Collective collective = Describe(call);
   const uint64_t id = collective.id;
+  const uint64_t step = call.step;
 
   std::unique_lock lock(mutex_);
   const std::shared_ptr<const Roster> roster = roster_;
@@ -197,7 +198,7 @@ void Team::Run(Call call, DoneCallback done) {
     return done(connection.Fail(Annotate((input.ok() ? output : input).status(),
                                          connection.terms().us + " cannot run a collective")));
   }
-  running_[id] = {.step = call.step};
+  running_[id] = {.step = step};
   lock.unlock();
 
   collective.input = input->view;
@@ -206,7 +207,7 @@ void Team::Run(Call call, DoneCallback done) {
   // A call whose step was aborted goes to the transport too, so that its Cancel reaches the others.
   roster->transport->api().collectives()->Run(
       roster->info.id, collective,
-      [self, roster, id, step = call.step,
+      [self, roster, id, step,
        held = std::make_unique<std::tuple<Call, LentView, LentView>>(
            std::move(call), *std::move(input), *std::move(output)),
        done = std::move(done)](const plugin::Status& status) mutable {

@@ -139,7 +139,7 @@ absl::Status Traffic::Send(const Transfer& transfer, const Tensor& tensor) {
   if (!copy.ok()) return room.ok() ? outcome() : room.status();
   group_->Withdraw(transfer.peer, transfer.key);
 
-  const absl::Status status = room.ok() ? loan.Await() : room.status();
+  absl::Status status = room.ok() ? loan.Await() : room.status();
   if (loan.is_ready() && loan.Await() != comm::Withdrawn()) return outcome();
   CopyElements(tensor, *copy);
   if (status == comm::Withdrawn()) return SendCopy(transfer, *std::move(copy), *std::move(room));

@@ -109,7 +109,7 @@ class SideProcess {
 
   absl::Status TryTransport() const {
     const std::string& name = subject_.transport;
-    const absl::Status needs_gpu =
+    absl::Status needs_gpu =
         InvalidArgument(name, " moves only GPU memory; add --device cuda or --device simulated");
     if (is_gpu_only_ && device_ == nullptr) return needs_gpu;
     const auto host = TestHost::Create(*subject_.registry, name, subject_.settings,

@@ -28,7 +28,7 @@ absl::StatusOr<Mark> Stream::Record() {
   }
   const std::lock_guard lock(order_mutex_);
   mark.number = ++last_number_;
-  const absl::Status status =
+  absl::Status status =
       context_.Call("recording an event", context_.api().cudaEventRecord, mark.event, handle_);
   if (status.ok()) return mark;
   Recycle(mark);
