@@ -12,7 +12,7 @@ constexpr uint32_t kVersion = 1;
 }  // namespace
 
 Status Twin::Parse(std::string_view endpoint, Twin* twin) {
-  const Status malformed = ProtocolError("its endpoint is malformed");
+  Status malformed = ProtocolError("its endpoint is malformed");
   protocol::Endpoint message;
   if (!message.ParseFromString(endpoint)) return malformed;
   if (message.version() != kVersion) {

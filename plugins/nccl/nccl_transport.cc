@@ -53,9 +53,12 @@ class NcclTransport final : public Transport, Collectives {
     const uint64_t digest = Digest(info.secret);
     std::unique_lock lock(mutex_);
     const auto [peer, added] = peers_.try_emplace(info.id, Peer{.secret_digest = digest});
-    if (added) peer->second.connecting = std::move(done);
+    if (!added) {
+      lock.unlock();
+      return done({Code::kFailedPrecondition, "the peer is connected already"});
+    }
+    peer->second.connecting = std::move(done);
     lock.unlock();
-    if (!added) return done({Code::kFailedPrecondition, "the peer is connected already"});
     environment_.SendToTwin(info.id, Encode({0, Hello{digest}}));
   }
 
@@ -153,7 +156,8 @@ class NcclTransport final : public Transport, Collectives {
     const std::vector<Team::Member> members = options.members;
     std::shared_ptr<Team> team;
     if (status.ok()) {
-      team = std::make_shared<Team>(environment_, libraries_, std::move(options), std::move(done));
+      team = std::make_shared<Team>(environment_, libraries_, std::move(options),
+                                    std::exchange(done, {}));
       Team::Start(team);
       teams_[info.id] = team;
     }
