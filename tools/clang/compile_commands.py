@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import itertools
 import json
 import subprocess
 import sys
@@ -60,7 +61,18 @@ def _without_files(arguments: list[str]) -> list[str]:
     return kept
 
 
+@functools.cache
+def _output_base() -> str:
+    command = [ROOT / "tools/bazel", "info", "output_base"]
+    return subprocess.check_output(command, cwd=ROOT, text=True, stderr=subprocess.DEVNULL).strip()
+
+
 def _for_clang(arguments: list[str], source: str) -> list[str]:
+    # Outside repositories are not under the checkout.
+    arguments = [
+        f"{_output_base()}/{each}" if flag == "-isystem" and each.startswith("external/") else each
+        for flag, each in itertools.pairwise(["", *arguments])
+    ]
     language = "c" if source.endswith(".c") else "c++"
     return [*arguments, *_system_flags(arguments[0], language), "-Wno-unknown-warning-option"]
 
