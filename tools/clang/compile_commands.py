@@ -63,7 +63,7 @@ def _without_files(arguments: list[str]) -> list[str]:
 
 @functools.cache
 def _output_base() -> str:
-    command = [ROOT / "tools/bazel", "info", "output_base"]
+    command = [str(ROOT / "tools/bazel"), "info", "output_base"]
     return subprocess.check_output(command, cwd=ROOT, text=True, stderr=subprocess.DEVNULL).strip()
 
 

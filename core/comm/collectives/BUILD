@@ -68,6 +68,7 @@ cc_library(
 
 cc_test(
     name = "collectives_test",
+    size = "large",  # Eight ranks are slow under ThreadSanitizer.
     srcs = [
         "combine_test.cc",
         "device_test.cc",
