@@ -20,6 +20,11 @@ std::string FormatBytes(uint64_t bytes);
 // powers of 1,024; before "B" they are powers of 1,000.
 absl::StatusOr<uint64_t> ParseBytes(std::string_view text);
 
+// The least multiple of `unit` that is at least `value`.
+constexpr uint64_t RoundUp(uint64_t value, uint64_t unit) {
+  return (value + unit - 1) / unit * unit;
+}
+
 }  // namespace weft
 
 #endif  // CORE_BASE_UNITS_H_

@@ -71,6 +71,9 @@ class KernelContext {
   // Tells apart the steps that run at once.
   uint64_t step_id() const;
 
+  // For the library's own kernels.
+  internal::StepState& internal_step() const { return *step_; }
+
  private:
   std::span<const int> inputs_;  // Indices of slots. Slot 0 always holds a null tensor.
   std::span<const int> outputs_;

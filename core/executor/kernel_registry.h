@@ -41,6 +41,11 @@ struct KernelDef {
 
   // Output 0 is a view of input 0. If it leaves the worker, input 0 is made in exportable memory.
   bool is_view = false;
+
+  // The element types that input `typed_input` may have. Empty: any. A model that is known to give
+  // it another is refused at load.
+  std::vector<DType> types;
+  int typed_input = 0;
 };
 
 // The kernels that a model may use, by operator. An ordinary value: fill it, then share it as

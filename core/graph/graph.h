@@ -4,6 +4,8 @@
 #define CORE_GRAPH_GRAPH_H_
 
 #include <functional>
+#include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -41,7 +43,11 @@ inline constexpr std::string_view kToHostOp = "ToHost";
 struct Value : ValueInfo {
   std::optional<Weight> weight;
   bool on_device = false;  // Only a worker sets this, as it loads its stage.
+  // It is one of the file's initializers, and not a Constant node or the result of a pass.
+  bool is_initializer = false;
 };
+
+struct Graph;
 
 struct Node {
   // `node "layer3/add" (Add)`.
@@ -60,6 +66,11 @@ struct Node {
   Attributes attributes;
   std::optional<int> pipeline_stage;
   bool on_device = false;  // As in Value. The kernel then comes from the device's plugin.
+  // The bodies of If, Loop and Scan, by attribute. A body sees nothing outside itself: what it
+  // reads from there is appended to the node's inputs, and to its own.
+  std::map<std::string, std::shared_ptr<const Graph>> subgraphs;
+  // The exporter's module that made it, as "layer1.0.conv1", if the file says. Workers lack it.
+  std::string scope;
 };
 
 // Each value that is used has one source: it is an input, a weight, or one node's output.

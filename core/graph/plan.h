@@ -20,6 +20,9 @@ struct PlanOptions {
   // The stage for a node, by name. A '*' in the name matches any text; an exact name wins over a
   // pattern, and a longer pattern over a shorter one.
   std::map<std::string, int> pins;
+  // Inputs that are fed an output of the step before, as a decoder's cache is: the output's name,
+  // by the input's. Each pair shares a stage. Pairs with the exporters' usual names need no entry.
+  std::map<std::string, std::string> feedback;
 };
 
 // How a model is cut. Costs and byte counts are estimates for the planned sizes.

@@ -27,6 +27,12 @@ KernelDef Since(int opset, KernelDef def) {
   return def;
 }
 
+KernelDef Taking(std::span<const DType> types, KernelDef def, int input) {
+  def.types.assign(types.begin(), types.end());
+  def.typed_input = input;
+  return def;
+}
+
 KernelFactory Stateless(absl::Status (*compute)(KernelContext&)) {
   return [compute](KernelSetup&) -> KernelOr { return MakeKernel(compute); };
 }

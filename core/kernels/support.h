@@ -27,6 +27,15 @@ KernelDef PureOp(std::string op, int min_inputs, int max_inputs, KernelFactory c
 // `def`, serving from `opset` on.
 KernelDef Since(int opset, KernelDef def);
 
+// `def`, for an input `input` of one of `types`.
+KernelDef Taking(std::span<const DType> types, KernelDef def, int input = 0);
+
+inline constexpr DType kOnlyFloat32[] = {DType::kFloat32};
+inline constexpr DType kFloatTypes[] = {DType::kFloat32, DType::kFloat64};
+// Those of WithNumberType.
+inline constexpr DType kNumberTypes[] = {DType::kFloat32, DType::kFloat64, DType::kInt32,
+                                         DType::kInt64};
+
 // A factory for a kernel that needs nothing from its node.
 KernelFactory Stateless(absl::Status (*compute)(KernelContext&));
 

@@ -29,8 +29,6 @@ namespace {
 constexpr size_t kArenaGrain = 2 * kMiB;
 constexpr size_t kBlockGrain = 256;
 
-constexpr size_t RoundUp(size_t size, size_t grain) { return (size + grain - 1) / grain * grain; }
-
 // Runs tasks late and in order. A task may destroy the stream, if it is the last.
 class LateStream {
  public:

@@ -16,8 +16,6 @@ namespace {
 constexpr size_t kMapThreshold = 128 * kKiB;
 constexpr size_t kHugePage = 2 * kMiB;
 
-size_t RoundUp(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
-
 class WrappedStorage final : public Storage {
  public:
   WrappedStorage(const void* data, size_t size, Access access, absl::AnyInvocable<void()> release,

@@ -12,8 +12,6 @@ constexpr size_t kLargestStep = 256 * kMiB;
 // More than any machine has, and small enough to be rounded up.
 constexpr size_t kLargestBlock = size_t{1} << 60;
 
-size_t RoundUp(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
-
 size_t Footprint(size_t size) { return RoundUp(std::max<size_t>(size, 1), ArenaPool::kAlignment); }
 
 uint64_t NextArenaId() {
