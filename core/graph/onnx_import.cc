@@ -95,6 +95,7 @@ class ModelReader {
     if (!used_.contains(name)) return;
     Value value;
     value.name = name;
+    value.is_initializer = true;
     absl::StatusOr<Weight> weight = tensors_.Read(proto);
     assembler_.Report(weight.status(), Quoted("weight", name));
     if (weight.ok()) value.weight = *std::move(weight);

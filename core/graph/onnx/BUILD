@@ -24,11 +24,13 @@ cc_library(
     name = "reader",
     srcs = [
         "assembler.cc",
+        "module_path.cc",
         "skeleton.cc",
         "tensor_reader.cc",
     ],
     hdrs = [
         "assembler.h",
+        "module_path.h",
         "skeleton.h",
         "tensor_reader.h",
     ],

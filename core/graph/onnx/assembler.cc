@@ -9,6 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "core/base/status.h"
 #include "core/base/units.h"
+#include "core/graph/onnx/module_path.h"
 #include "core/graph/onnx/schema.h"
 #include "onnx/onnx_pb.h"
 
@@ -165,6 +166,7 @@ void Assembler::AddProto(const onnx::NodeProto& proto, size_t index, Scope& scop
   }
   node.pipeline_stage = ReadPipelineStage(proto);
   if (!node.pipeline_stage) node.pipeline_stage = scope.pipeline_stage;
+  node.scope = scope.module_path.empty() ? ModulePathOf(proto) : scope.module_path;
 
   for (const std::string& name : proto.input()) {
     const auto value = scope.values.find(name);
@@ -349,7 +351,8 @@ void Assembler::Inline(const Node& call, const onnx::FunctionProto& function) {
   Scope scope{.prefix = call.name + "/",
               .opsets = model_opsets_,
               .arguments = call.attributes,
-              .pipeline_stage = call.pipeline_stage};
+              .pipeline_stage = call.pipeline_stage,
+              .module_path = call.scope};
   for (const auto& opset : function.opset_import()) scope.Import(opset);
   for (const onnx::AttributeProto& fallback : function.attribute_proto()) {
     if (scope.arguments.Has(fallback.name())) continue;

@@ -54,6 +54,7 @@ struct Scope {
   absl::flat_hash_map<std::string, ValueId> promised;
   Attributes arguments;
   std::optional<int> pipeline_stage;
+  std::string module_path;  // Of the call.
 };
 
 // Builds a Graph from ONNX's nodes: sorts, names, checks and types them, turns constants into
