@@ -59,6 +59,7 @@ cc_library(
     hdrs = [
         "graph_builder.h",
         "model.h",
+        "model_state.h",
     ],
     deps = [
         ":default_kernels",

@@ -87,6 +87,15 @@ GraphBuilder::Value GraphBuilder::Constant(Tensor tensor) {
   return state_->Add({std::move(info), Weight::Of(std::move(tensor))});
 }
 
+GraphBuilder::Value GraphBuilder::Initializer(std::string name, Tensor tensor) {
+  if (name.empty()) state_->first_error.Update(InvalidArgument("an initializer needs a name"));
+  const Value constant = Constant(std::move(tensor));
+  weft::Value& value = state_->graph.values[constant.id_];
+  value.name = std::move(name);
+  value.is_initializer = true;
+  return constant;
+}
+
 GraphBuilder::Value GraphBuilder::Op(std::string op, const std::vector<Value>& inputs,
                                      Attributes attributes, NodeOptions options) {
   return OpWithOutputs(1, std::move(op), inputs, std::move(attributes), std::move(options))[0];

@@ -51,6 +51,8 @@ class GraphBuilder {
   Value Input(std::string name, DType dtype, std::vector<Dim> shape);
   Value InputOfAnyShape(std::string name, DType dtype);
   Value Constant(Tensor tensor);
+  // A constant with a name, as an ONNX file's weights are. Training may change it.
+  Value Initializer(std::string name, Tensor tensor);
 
   // Adds a node with one output.
   Value Op(std::string op, const std::vector<Value>& inputs, Attributes attributes = {},

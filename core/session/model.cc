@@ -1,6 +1,8 @@
 #include "core/session/model.h"
 
 #include <algorithm>
+#include <filesystem>
+#include <system_error>
 #include <utility>
 
 #include "absl/strings/str_join.h"
@@ -11,6 +13,7 @@
 #include "core/graph/onnx_import.h"
 #include "core/graph/planner.h"
 #include "core/session/default_kernels.h"
+#include "core/session/model_state.h"
 
 namespace weft {
 namespace {
@@ -31,30 +34,27 @@ absl::StatusOr<const ValueInfo*> FindInput(const std::vector<ValueInfo>& inputs,
 
 }  // namespace
 
-struct Model::State {
-  Graph graph;
-  std::shared_ptr<const KernelRegistry> kernels;
-  std::vector<ValueInfo> inputs;
-  std::vector<ValueInfo> outputs;
-};
-
 absl::StatusOr<Model> Model::Load(const std::string& path,
                                   std::shared_ptr<const KernelRegistry> kernels) {
   kernels = internal::OrBuiltin(std::move(kernels));
-  return Wrap(ImportOnnxFile(path, CatalogOf(*kernels)), kernels);
+  std::error_code error;
+  const std::string absolute = std::filesystem::absolute(path, error);
+  return Wrap(ImportOnnxFile(path, CatalogOf(*kernels)), kernels, error ? path : absolute);
 }
 
 absl::StatusOr<Model> Model::FromBytes(std::string_view onnx,
                                        std::shared_ptr<const KernelRegistry> kernels) {
   kernels = internal::OrBuiltin(std::move(kernels));
-  return Wrap(ImportOnnxBytes(onnx, CatalogOf(*kernels)), kernels);
+  return Wrap(ImportOnnxBytes(onnx, CatalogOf(*kernels)), kernels, "", std::string(onnx));
 }
 
 absl::StatusOr<Model> Model::Wrap(absl::StatusOr<Graph> graph,
-                                  std::shared_ptr<const KernelRegistry> kernels) {
+                                  std::shared_ptr<const KernelRegistry> kernels, std::string path,
+                                  std::string bytes) {
   if (!graph.ok()) return graph.status();
   if (graph->outputs.empty()) return InvalidArgument("the model has no outputs");
-  auto state = std::make_shared<State>(*std::move(graph), std::move(kernels));
+  auto state = std::make_shared<State>(*std::move(graph), std::move(kernels), std::move(path),
+                                       std::move(bytes));
   for (const ValueId id : state->graph.inputs) state->inputs.push_back(state->graph.values[id]);
   for (const ValueId id : state->graph.outputs) state->outputs.push_back(state->graph.values[id]);
   return Model(std::move(state));

@@ -15,6 +15,9 @@
 namespace weft {
 
 struct Graph;
+namespace internal {
+struct ModelState;
+}  // namespace internal
 
 // A checked computation graph. It holds no large weight of a model that came from a file, so those
 // files must not change while it or its Sessions live. Immutable, and cheap to copy.
@@ -45,9 +48,11 @@ class Model {
  private:
   friend class GraphBuilder;
   friend class Session;
-  struct State;
+  friend struct internal::ModelState;
+  using State = internal::ModelState;
   static absl::StatusOr<Model> Wrap(absl::StatusOr<Graph> graph,
-                                    std::shared_ptr<const KernelRegistry> kernels);
+                                    std::shared_ptr<const KernelRegistry> kernels,
+                                    std::string path = "", std::string bytes = "");
   explicit Model(std::shared_ptr<const State> state) : state_(std::move(state)) {}
   const Graph& graph() const;
   const std::shared_ptr<const KernelRegistry>& kernels() const;
