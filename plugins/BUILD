@@ -7,6 +7,7 @@ filegroup(
         "//plugins/gdr:plugin",
         "//plugins/grpc:plugin",
         "//plugins/shm:plugin",
+        "//plugins/tcp:plugin",
     ] + if_cuda(["//plugins/cuda:plugin"]) + if_nccl(["//plugins/nccl:plugin"]),
     visibility = ["//visibility:public"],
 )

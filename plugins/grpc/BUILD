@@ -3,15 +3,9 @@ load("//core/transport/sdk:plugin.bzl", "weft_transport_plugin")
 
 cc_library(
     name = "socket",
-    srcs = [
-        "socket.cc",
-        "socket_loop.cc",
-    ],
-    hdrs = [
-        "socket.h",
-        "socket_loop.h",
-    ],
-    deps = ["//core/transport/sdk"],
+    srcs = ["socket_loop.cc"],
+    hdrs = ["socket_loop.h"],
+    deps = ["//plugins/support"],
 )
 
 # The only code that sees gRPC.

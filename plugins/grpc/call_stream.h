@@ -18,9 +18,9 @@
 #include <vector>
 
 #include "core/transport/sdk/drain.h"
-#include "plugins/grpc/socket.h"
 #include "plugins/grpc/socket_loop.h"
 #include "plugins/grpc/stream.h"
+#include "plugins/support/tcp_socket.h"
 
 namespace weft::plugin::rpc {
 
@@ -101,7 +101,7 @@ class CallStream : public Stream,
                    public std::enable_shared_from_this<CallStream<Reactor>> {
  public:
   // `alive` is held until the call is over.
-  CallStream(std::shared_ptr<Socket> socket, SocketLoop& loop, std::shared_ptr<Drain> alive)
+  CallStream(std::shared_ptr<TcpSocket> socket, SocketLoop& loop, std::shared_ptr<Drain> alive)
       : alive_(std::move(alive)), loop_(loop), socket_(std::move(socket)) {}
 
   void Flush() override {
@@ -276,7 +276,7 @@ class CallStream : public Stream,
   grpc::ByteBuffer write_buffer_;
 
   mutable std::mutex mutex_;
-  std::shared_ptr<Socket> socket_;
+  std::shared_ptr<TcpSocket> socket_;
   std::shared_ptr<CallStream> self_;
   std::shared_ptr<Handler> handler_;
   std::optional<std::string> goodbye_;

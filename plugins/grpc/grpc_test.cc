@@ -8,7 +8,7 @@
 
 #include "core/base/testing.h"
 #include "core/transport/conformance/conformance.h"
-#include "plugins/grpc/socket.h"
+#include "plugins/support/tcp_socket.h"
 
 WEFT_CONFORMANCE_SUITE(Grpc, {.transport = "grpc"});
 
@@ -36,14 +36,14 @@ int CountEntries(const char* folder) {
 
 // A plain TCP listener on loopback.
 struct Listener {
-  Listener() { EXPECT_TRUE(Socket::Listen(&address, &socket).ok()); }
+  Listener() { EXPECT_TRUE(TcpSocket::Listen(&address, &socket).ok()); }
   bool called(int wait_ms = 0) const {
     pollfd descriptor = {socket->descriptor(), POLLIN};
     return poll(&descriptor, 1, wait_ms) > 0;
   }
 
   HostPort address = {"127.0.0.1", 0};
-  std::shared_ptr<Socket> socket;
+  std::shared_ptr<TcpSocket> socket;
 };
 
 // Forwards connections to `target`. Frozen, it leaves them open and unread, as a stopped peer does.
@@ -68,15 +68,15 @@ class Forwarder {
  private:
   void Forward() {
     std::string remote;
-    const std::shared_ptr<Socket> in = listener_.socket->Accept(&remote);
-    std::shared_ptr<Socket> out;
-    ASSERT_TRUE(in != nullptr && Socket::StartConnect(target_.front(), &out).ok());
+    const std::shared_ptr<TcpSocket> in = listener_.socket->Accept(&remote);
+    std::shared_ptr<TcpSocket> out;
+    ASSERT_TRUE(in != nullptr && TcpSocket::StartConnect(target_.front(), &out).ok());
     ++connections_;
     threads_.emplace_back([=, this](const std::stop_token& stop) { Pump(stop, *in, *out); });
     threads_.emplace_back([=, this](const std::stop_token& stop) { Pump(stop, *out, *in); });
   }
 
-  void Pump(const std::stop_token& stop, const Socket& from, const Socket& to) {
+  void Pump(const std::stop_token& stop, const TcpSocket& from, const TcpSocket& to) {
     std::vector<char> buffer(64 * 1024);
     std::string_view held;
     for (size_t total = 0; !stop.stop_requested();) {
@@ -210,9 +210,9 @@ TEST_F(GrpcTest, CarriesOnAfterACallerThatIsNotAWorker) {
   const std::string address = Listen();
   HostPort parsed;
   std::vector<SocketAddress> resolved;
-  std::shared_ptr<Socket> socket;
+  std::shared_ptr<TcpSocket> socket;
   ASSERT_TRUE(ParseAddress(address, &parsed).ok() && Resolve(parsed, true, &resolved).ok() &&
-              Socket::StartConnect(resolved.front(), &socket).ok());
+              TcpSocket::StartConnect(resolved.front(), &socket).ok());
   pollfd descriptor = {socket->descriptor(), POLLOUT};
   ASSERT_EQ(poll(&descriptor, 1, 60'000), 1);
   constexpr std::string_view kRequest = "GET /index.html HTTP/1.1\r\nHost: weft\r\n\r\n";

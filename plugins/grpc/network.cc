@@ -60,7 +60,7 @@ EventEngine& Engine() {
   return **kEngine;
 }
 
-// Turns gRPC's "ipv6:%5B::1%5D:7070" into the form that Socket::Accept gives.
+// Turns gRPC's "ipv6:%5B::1%5D:7070" into the form that TcpSocket::Accept gives.
 std::string RemoteAddress(const std::string& uri) {
   const size_t colon = uri.rfind(':');
   if (!uri.starts_with("ipv6:%5B")) return uri.substr(uri.find(':') + 1);
@@ -127,8 +127,8 @@ class GrpcNetwork final : public Network, grpc::CallbackGenericService {
   explicit GrpcNetwork(std::shared_ptr<SocketLoop> loop) : loop_(std::move(loop)) {}
 
   Status Listen(HostPort* address, std::function<void(Arrival)> on_arrival) override {
-    std::shared_ptr<Socket> listener;
-    if (Status status = Socket::Listen(address, &listener); !status.ok()) return status;
+    std::shared_ptr<TcpSocket> listener;
+    if (Status status = TcpSocket::Listen(address, &listener); !status.ok()) return status;
     on_arrival_ = std::move(on_arrival);
     Engine();
     grpc::ServerBuilder builder;
@@ -144,7 +144,7 @@ class GrpcNetwork final : public Network, grpc::CallbackGenericService {
   void Open(const HostPort& address, StreamKind kind, std::string secret,
             OpenCallback done) override {
     loop_->Connect(address, [this, kind, secret = std::move(secret), done = std::move(done)](
-                                Status status, const std::shared_ptr<Socket>& socket) mutable {
+                                Status status, const std::shared_ptr<TcpSocket>& socket) mutable {
       if (!status.ok()) return done(std::move(status), nullptr);
       std::unique_lock lock(mutex_);
       std::shared_ptr<Drain> alive = alive_;
@@ -177,7 +177,7 @@ class GrpcNetwork final : public Network, grpc::CallbackGenericService {
 
  private:
   // Gives gRPC a connection, and keeps our handle on it until its call begins.
-  void Admit(const std::shared_ptr<Socket>& socket, const std::string& remote_address) {
+  void Admit(const std::shared_ptr<TcpSocket>& socket, const std::string& remote_address) {
     {
       const std::lock_guard lock(mutex_);
       if (alive_ == nullptr || !unclaimed_.emplace(remote_address, socket).second) return;
@@ -223,8 +223,8 @@ class GrpcNetwork final : public Network, grpc::CallbackGenericService {
   std::unique_ptr<grpc::Server> server_;
 
   std::mutex mutex_;
-  std::shared_ptr<Drain> alive_ = std::make_shared<Drain>();  // Null from Shutdown onwards.
-  std::map<std::string, std::shared_ptr<Socket>> unclaimed_;  // By remote address.
+  std::shared_ptr<Drain> alive_ = std::make_shared<Drain>();     // Null from Shutdown onwards.
+  std::map<std::string, std::shared_ptr<TcpSocket>> unclaimed_;  // By remote address.
 };
 
 }  // namespace

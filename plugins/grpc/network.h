@@ -6,9 +6,9 @@
 #include <string>
 
 #include "core/transport/sdk/callback.h"
-#include "plugins/grpc/socket.h"
 #include "plugins/grpc/socket_loop.h"
 #include "plugins/grpc/stream.h"
+#include "plugins/support/tcp_socket.h"
 
 namespace weft::plugin::rpc {
 

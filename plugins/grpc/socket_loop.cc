@@ -47,7 +47,7 @@ void SocketLoop::After(Duration delay, Callback<> callback) {
   Watch(nullptr, 0, delay, [callback = std::move(callback)](bool) mutable { callback(); });
 }
 
-void SocketLoop::Watch(std::shared_ptr<Socket> socket, int16_t events, Duration timeout,
+void SocketLoop::Watch(std::shared_ptr<TcpSocket> socket, int16_t events, Duration timeout,
                        Callback<bool> callback) {
   const std::lock_guard lock(mutex_);
   if (stopped_) return;
@@ -121,8 +121,8 @@ void SocketLoop::Connect(const HostPort& address, ConnectCallback done) {
 void SocketLoop::TryEach(std::vector<SocketAddress> candidates, Status first_error,
                          ConnectCallback done) {
   if (candidates.empty()) return done(std::move(first_error), nullptr);
-  std::shared_ptr<Socket> socket;
-  const Status started = Socket::StartConnect(candidates.front(), &socket);
+  std::shared_ptr<TcpSocket> socket;
+  const Status started = TcpSocket::StartConnect(candidates.front(), &socket);
   candidates.erase(candidates.begin());
   auto ended = [this, socket, candidates = std::move(candidates),
                 first_error = std::move(first_error),
@@ -136,10 +136,10 @@ void SocketLoop::TryEach(std::vector<SocketAddress> candidates, Status first_err
   });
 }
 
-void SocketLoop::AcceptAll(std::shared_ptr<Socket> listener, AcceptHandler handler) {
+void SocketLoop::AcceptAll(std::shared_ptr<TcpSocket> listener, AcceptHandler handler) {
   Watch(listener, POLLIN, kLongest, [this, listener, handler = std::move(handler)](bool) {
     std::string remote_address;
-    if (std::shared_ptr<Socket> socket = listener->Accept(&remote_address)) {
+    if (std::shared_ptr<TcpSocket> socket = listener->Accept(&remote_address)) {
       handler(std::move(socket), remote_address);
     } else if (errno != EAGAIN) {
       // Out of descriptors, say. The listener stays readable, so trying at once would spin.

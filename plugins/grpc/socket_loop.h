@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "core/transport/sdk/callback.h"
-#include "plugins/grpc/socket.h"
+#include "plugins/support/tcp_socket.h"
 
 namespace weft::plugin::rpc {
 
@@ -22,8 +22,8 @@ namespace weft::plugin::rpc {
 class SocketLoop : public std::enable_shared_from_this<SocketLoop> {
  public:
   using Duration = std::chrono::milliseconds;
-  using ConnectCallback = Callback<Status, std::shared_ptr<Socket>>;
-  using AcceptHandler = std::function<void(std::shared_ptr<Socket>, std::string remote_address)>;
+  using ConnectCallback = Callback<Status, std::shared_ptr<TcpSocket>>;
+  using AcceptHandler = std::function<void(std::shared_ptr<TcpSocket>, std::string remote_address)>;
 
   static Status Create(std::shared_ptr<SocketLoop>* loop);
   ~SocketLoop();
@@ -33,16 +33,16 @@ class SocketLoop : public std::enable_shared_from_this<SocketLoop> {
 
   void After(Duration delay, Callback<> callback);
   // Calls back once: with true when `socket` has one of poll's `events`, or false at the timeout.
-  void Watch(std::shared_ptr<Socket> socket, int16_t events, Duration timeout,
+  void Watch(std::shared_ptr<TcpSocket> socket, int16_t events, Duration timeout,
              Callback<bool> callback);
   // Tries each address that the host's name has, once.
   void Connect(const HostPort& address, ConnectCallback done);
-  void AcceptAll(std::shared_ptr<Socket> listener, AcceptHandler handler);
+  void AcceptAll(std::shared_ptr<TcpSocket> listener, AcceptHandler handler);
 
  private:
   using Clock = std::chrono::steady_clock;
   struct Wait {
-    std::shared_ptr<Socket> socket;
+    std::shared_ptr<TcpSocket> socket;
     int16_t events;
     Clock::time_point deadline;
     Callback<bool> callback;

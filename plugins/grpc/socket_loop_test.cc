@@ -15,7 +15,7 @@ class SocketLoopTest : public ::testing::Test {
  protected:
   void SetUp() override {
     ASSERT_TRUE(SocketLoop::Create(&loop_).ok());
-    ASSERT_TRUE(Socket::Listen(&address_, &listener_).ok());
+    ASSERT_TRUE(TcpSocket::Listen(&address_, &listener_).ok());
   }
   void TearDown() override { loop_->Stop(); }
 
@@ -30,7 +30,7 @@ class SocketLoopTest : public ::testing::Test {
 
   std::shared_ptr<SocketLoop> loop_;
   HostPort address_ = {"127.0.0.1", 0};
-  std::shared_ptr<Socket> listener_;
+  std::shared_ptr<TcpSocket> listener_;
 };
 
 // Each dial leaves a timer behind until its timeout.

@@ -17,15 +17,13 @@ cc_library(
         "copy.cc",
         "shared_memory.cc",
         "socket.cc",
-        "system.cc",
     ],
     hdrs = [
         "copy.h",
         "shared_memory.h",
         "socket.h",
-        "system.h",
     ],
-    deps = ["//core/transport/sdk"],
+    deps = ["//plugins/support"],
 )
 
 cc_library(

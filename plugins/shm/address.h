@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "plugins/shm/system.h"
+#include "plugins/support/system.h"
 
 namespace weft::plugin::shm {
 

@@ -8,7 +8,7 @@
 #include <emmintrin.h>
 #endif
 
-#include "plugins/shm/system.h"
+#include "plugins/support/system.h"
 
 namespace weft::plugin::shm {
 

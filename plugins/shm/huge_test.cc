@@ -3,8 +3,8 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "plugins/shm/system.h"
 #include "plugins/shm/test_host.h"
+#include "plugins/support/system.h"
 
 namespace weft::plugin::shm {
 namespace {

@@ -13,7 +13,7 @@
 #include <cstdint>
 
 #include "plugins/shm/ring.h"
-#include "plugins/shm/system.h"
+#include "plugins/support/system.h"
 
 namespace weft::plugin::shm {
 

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <span>
 
-#include "plugins/shm/system.h"
+#include "plugins/support/system.h"
 
 namespace weft::plugin::shm {
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "plugins/shm/system.h"
+#include "plugins/support/system.h"
 
 namespace weft::plugin::shm {
 

@@ -17,7 +17,7 @@ namespace {
 
 // Looking at the rings takes no system call, but looking at the sockets does. A host that spins
 // looks at those on one call of Progress in this many.
-constexpr int kSocketInterval = 32;
+constexpr int kSocketInterval = 256;
 
 Status NotConnected() { return {Code::kFailedPrecondition, "the peer is not connected over shm"}; }
 

@@ -1,4 +1,4 @@
-#include "plugins/shm/system.h"
+#include "plugins/support/system.h"
 
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -8,7 +8,7 @@
 #include <cerrno>
 #include <system_error>
 
-namespace weft::plugin::shm {
+namespace weft::plugin {
 
 Status SystemError(std::string_view action) {
   const int error = errno;
@@ -19,7 +19,7 @@ Status SystemError(std::string_view action) {
 }
 
 Status ProtocolError(std::string_view what) {
-  return {Code::kDataLoss, "the peer broke the shared-memory protocol: " + std::string(what)};
+  return {Code::kDataLoss, "the peer broke the protocol: " + std::string(what)};
 }
 
 Status Poller::Open() {
@@ -32,9 +32,14 @@ Status Poller::Open() {
 
 Status Poller::Watch(int fd, uint64_t tag, Trigger trigger) {
   epoll_event event{};
-  event.events = trigger == Trigger::kEdge ? EPOLLIN | EPOLLET : EPOLLIN;
+  event.events = EPOLLIN;
+  if (trigger == Trigger::kEdge) event.events |= EPOLLET;
+  if (trigger == Trigger::kWritable) event.events |= EPOLLOUT;
   event.data.u64 = tag;
-  if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) != 0) return SystemError("watch a socket");
+  if (epoll_ctl(epoll_.get(), EPOLL_CTL_MOD, fd, &event) != 0 &&
+      epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) != 0) {
+    return SystemError("watch a socket");
+  }
   return {};
 }
 
@@ -54,4 +59,4 @@ std::span<const uint64_t> Poller::Ready(std::span<uint64_t> tags) {
   return tags.first(count);
 }
 
-}  // namespace weft::plugin::shm
+}  // namespace weft::plugin

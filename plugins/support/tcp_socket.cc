@@ -1,4 +1,4 @@
-#include "plugins/grpc/socket.h"
+#include "plugins/support/tcp_socket.h"
 
 #include <arpa/inet.h>
 #include <fcntl.h>
@@ -13,7 +13,7 @@
 #include <cstring>
 #include <system_error>
 
-namespace weft::plugin::rpc {
+namespace weft::plugin {
 namespace {
 
 constexpr int kSocketFlags = SOCK_NONBLOCK | SOCK_CLOEXEC;
@@ -23,10 +23,10 @@ void SetOption(int descriptor, int level, int name, int value) {
 }
 
 // Returns 0 or an errno value.
-int ListenAt(const SocketAddress& address, std::shared_ptr<Socket>* listener) {
+int ListenAt(const SocketAddress& address, std::shared_ptr<TcpSocket>* listener) {
   const int descriptor = socket(address.storage.ss_family, SOCK_STREAM | kSocketFlags, 0);
   if (descriptor < 0) return errno;
-  *listener = std::make_shared<Socket>(descriptor);
+  *listener = std::make_shared<TcpSocket>(descriptor);
   // A restarted worker gets its port back at once. SO_REUSEPORT stays off, or two workers could
   // share a port with no error.
   SetOption(descriptor, SOL_SOCKET, SO_REUSEADDR, 1);
@@ -80,6 +80,13 @@ HostPort SocketAddress::ToHostPort() const {
   return {text, ntohs(address.sin6_port)};
 }
 
+bool SocketAddress::IsOfThisMachine() const {
+  const int descriptor = socket(storage.ss_family, SOCK_STREAM | kSocketFlags, 0);
+  if (descriptor < 0) return errno != EAFNOSUPPORT;
+  const TcpSocket probe(descriptor);
+  return bind(descriptor, get(), size) == 0 || errno != EADDRNOTAVAIL;
+}
+
 Status Resolve(const HostPort& address, bool numeric_only, std::vector<SocketAddress>* resolved) {
   const addrinfo hints = {.ai_flags = AI_NUMERICSERV | (numeric_only ? AI_NUMERICHOST : 0),
                           .ai_socktype = SOCK_STREAM};
@@ -100,7 +107,7 @@ Status Resolve(const HostPort& address, bool numeric_only, std::vector<SocketAdd
   return {};
 }
 
-Status Socket::Listen(HostPort* address, std::shared_ptr<Socket>* listener) {
+Status TcpSocket::Listen(HostPort* address, std::shared_ptr<TcpSocket>* listener) {
   std::vector<SocketAddress> candidates;
   if (Status status = Resolve(*address, /*numeric_only=*/false, &candidates); !status.ok()) {
     return status;
@@ -121,18 +128,18 @@ Status Socket::Listen(HostPort* address, std::shared_ptr<Socket>* listener) {
   return {};
 }
 
-Status Socket::StartConnect(const SocketAddress& address, std::shared_ptr<Socket>* socket) {
+Status TcpSocket::StartConnect(const SocketAddress& address, std::shared_ptr<TcpSocket>* socket) {
   const int descriptor = ::socket(address.storage.ss_family, SOCK_STREAM | kSocketFlags, 0);
   if (descriptor < 0) return SystemError(errno);
-  *socket = std::make_shared<Socket>(descriptor);
+  *socket = std::make_shared<TcpSocket>(descriptor);
   SetOption(descriptor, IPPROTO_TCP, TCP_NODELAY, 1);
   if (connect(descriptor, address.get(), address.size) == 0 || errno == EINPROGRESS) return {};
   return SystemError(errno);
 }
 
-Socket::~Socket() { close(descriptor_); }
+TcpSocket::~TcpSocket() { close(descriptor_); }
 
-Status Socket::ConnectResult() const {
+Status TcpSocket::ConnectResult() const {
   int error = 0;
   socklen_t size = sizeof error;
   getsockopt(descriptor_, SOL_SOCKET, SO_ERROR, &error, &size);
@@ -150,17 +157,17 @@ Status Socket::ConnectResult() const {
   return {};
 }
 
-std::shared_ptr<Socket> Socket::Accept(std::string* remote_address) const {
+std::shared_ptr<TcpSocket> TcpSocket::Accept(std::string* remote_address) const {
   SocketAddress remote;
   const int descriptor = accept4(descriptor_, remote.get(), &remote.size, kSocketFlags);
   if (descriptor < 0) return nullptr;
   SetOption(descriptor, IPPROTO_TCP, TCP_NODELAY, 1);
   *remote_address = remote.ToHostPort().ToString();
-  return std::make_shared<Socket>(descriptor);
+  return std::make_shared<TcpSocket>(descriptor);
 }
 
-int Socket::Duplicate() const { return fcntl(descriptor_, F_DUPFD_CLOEXEC, 0); }
+int TcpSocket::Duplicate() const { return fcntl(descriptor_, F_DUPFD_CLOEXEC, 0); }
 
-void Socket::Shutdown() const { shutdown(descriptor_, SHUT_RDWR); }
+void TcpSocket::Shutdown() const { shutdown(descriptor_, SHUT_RDWR); }
 
-}  // namespace weft::plugin::rpc
+}  // namespace weft::plugin

@@ -1,7 +1,7 @@
 // TCP sockets and their addresses.
 
-#ifndef PLUGINS_GRPC_SOCKET_H_
-#define PLUGINS_GRPC_SOCKET_H_
+#ifndef PLUGINS_SUPPORT_TCP_SOCKET_H_
+#define PLUGINS_SUPPORT_TCP_SOCKET_H_
 
 #include <sys/socket.h>
 
@@ -12,7 +12,7 @@
 
 #include "core/transport/sdk/status.h"
 
-namespace weft::plugin::rpc {
+namespace weft::plugin {
 
 struct HostPort {
   std::string ToString() const;
@@ -29,6 +29,8 @@ struct SocketAddress {
   sockaddr* get() { return reinterpret_cast<sockaddr*>(&storage); }
   // In digits, with no scope, and with an IPv4 address as such even on an IPv6 socket.
   HostPort ToHostPort() const;
+  // Whether a socket can be bound to it.
+  bool IsOfThisMachine() const;
 
   sockaddr_storage storage = {};
   socklen_t size = sizeof storage;
@@ -38,22 +40,22 @@ struct SocketAddress {
 Status Resolve(const HostPort& address, bool numeric_only, std::vector<SocketAddress>* resolved);
 
 // A non-blocking socket that child programs do not inherit. Thread-safe.
-class Socket {
+class TcpSocket {
  public:
   // Sets the port of `address` if that is 0.
-  static Status Listen(HostPort* address, std::shared_ptr<Socket>* listener);
+  static Status Listen(HostPort* address, std::shared_ptr<TcpSocket>* listener);
   // The socket becomes writable when the attempt has ended. Then ask ConnectResult.
-  static Status StartConnect(const SocketAddress& address, std::shared_ptr<Socket>* socket);
+  static Status StartConnect(const SocketAddress& address, std::shared_ptr<TcpSocket>* socket);
 
-  explicit Socket(int descriptor) : descriptor_(descriptor) {}
-  Socket(const Socket&) = delete;
-  Socket& operator=(const Socket&) = delete;
-  ~Socket();
+  explicit TcpSocket(int descriptor) : descriptor_(descriptor) {}
+  TcpSocket(const TcpSocket&) = delete;
+  TcpSocket& operator=(const TcpSocket&) = delete;
+  ~TcpSocket();
 
   int descriptor() const { return descriptor_; }
   Status ConnectResult() const;
   // Null, with errno set, if there is no connection to take.
-  std::shared_ptr<Socket> Accept(std::string* remote_address) const;
+  std::shared_ptr<TcpSocket> Accept(std::string* remote_address) const;
 
   // A second descriptor for the connection, which the caller owns, or -1.
   int Duplicate() const;
@@ -67,6 +69,6 @@ class Socket {
 // kUnavailable, with the text for an errno value.
 Status SystemError(int number);
 
-}  // namespace weft::plugin::rpc
+}  // namespace weft::plugin
 
-#endif  // PLUGINS_GRPC_SOCKET_H_
+#endif  // PLUGINS_SUPPORT_TCP_SOCKET_H_

@@ -1,5 +1,7 @@
-#ifndef PLUGINS_SHM_SYSTEM_H_
-#define PLUGINS_SHM_SYSTEM_H_
+// Descriptors, errors and byte views, for the built-in transports.
+
+#ifndef PLUGINS_SUPPORT_SYSTEM_H_
+#define PLUGINS_SUPPORT_SYSTEM_H_
 
 #include <unistd.h>
 
@@ -14,7 +16,7 @@
 
 #include "core/transport/sdk/status.h"
 
-namespace weft::plugin::shm {
+namespace weft::plugin {
 
 inline constexpr uint64_t kKiB = uint64_t{1} << 10;
 inline constexpr uint64_t kMiB = uint64_t{1} << 20;
@@ -66,12 +68,16 @@ class Descriptor {
 // Gathers a transport's descriptors behind the one that its host sleeps on. Thread-safe.
 class Poller {
  public:
-  enum class Trigger { kLevel, kEdge };
+  enum class Trigger {
+    kLevel,     // While it can be read.
+    kEdge,      // When it gets more to read.
+    kWritable,  // While it can be read or written.
+  };
 
   Status Open();
   int descriptor() const { return epoll_.get(); }
 
-  // Has Ready report `tag`, which is not 0, when `fd` can be read.
+  // Has Ready report `tag`, which is not 0, for `fd`. It replaces an earlier watch.
   Status Watch(int fd, uint64_t tag, Trigger trigger = Trigger::kLevel);
   void Forget(int fd);
 
@@ -86,6 +92,6 @@ class Poller {
   Descriptor kick_;
 };
 
-}  // namespace weft::plugin::shm
+}  // namespace weft::plugin
 
-#endif  // PLUGINS_SHM_SYSTEM_H_
+#endif  // PLUGINS_SUPPORT_SYSTEM_H_
