@@ -1,5 +1,7 @@
 #include "core/base/future.h"
 
+#include <chrono>
+
 #include "core/base/wait_hook.h"
 
 namespace weft {
@@ -27,9 +29,23 @@ void Event::OnFired(absl::AnyInvocable<void()> callback) {
   callback();
 }
 
+bool Event::Drive(absl::Duration limit) const {
+  if (const std::shared_ptr<Driver> driver = driver_.lock()) {
+    driver->Drive([this] { return fired(); }, limit);
+  }
+  return fired();
+}
+
 bool Event::Wait(absl::Duration timeout) {
   if (fired()) return true;
   const BlockingScope scope;
+  if (timeout <= absl::ZeroDuration() || driver_.expired()) return Sleep(timeout);
+  const auto start = std::chrono::steady_clock::now();
+  return Drive(timeout) ||
+         Sleep(timeout - absl::FromChrono(std::chrono::steady_clock::now() - start));
+}
+
+bool Event::Sleep(absl::Duration timeout) {
   std::unique_lock lock(mutex_);
   // Longer timeouts would overflow the clock's arithmetic.
   if (timeout > absl::Hours(24 * 365 * 100)) {

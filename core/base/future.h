@@ -20,12 +20,21 @@
 #include <vector>
 
 #include "absl/functional/any_invocable.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 
 namespace weft {
 namespace internal {
+
+// Work that brings a result about, and that a thread which waits for the result may as well do.
+class Driver {
+ public:
+  virtual ~Driver() = default;
+  // Returns when `ready` holds, when there has been nothing to do for a while, or after `limit`.
+  virtual void Drive(absl::FunctionRef<bool()> ready, absl::Duration limit) = 0;
+};
 
 // The part of a future's state that does not depend on its type.
 class Event {
@@ -37,9 +46,16 @@ class Event {
   bool Wait(absl::Duration timeout);
   // Waits with no timeout. Fails only if the wait hook interrupts it.
   absl::Status Await();
+  // Before any thread waits.
+  void set_driver(std::weak_ptr<Driver> driver) { driver_ = std::move(driver); }
 
  private:
+  // Returns whether the event has fired.
+  bool Drive(absl::Duration limit) const;
+  bool Sleep(absl::Duration timeout);
+
   std::atomic<bool> fired_ = false;
+  std::weak_ptr<Driver> driver_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::vector<absl::AnyInvocable<void()>> callbacks_;
@@ -101,6 +117,10 @@ class Promise {
   using Result = typename Future<T>::Result;
 
   Promise() : state_(std::make_shared<internal::FutureState<T>>()) {}
+  // For the library. A thread that waits for the result runs `driver` before it sleeps.
+  explicit Promise(std::weak_ptr<internal::Driver> driver) : Promise() {
+    state_->set_driver(std::move(driver));
+  }
   Promise(Promise&&) noexcept = default;
   Promise& operator=(Promise&& other) noexcept {
     Promise(std::move(other)).state_.swap(state_);

@@ -8,6 +8,13 @@
 
 namespace weft {
 
+// Tells the processor that this thread is in a spin loop.
+inline void Pause() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#endif
+}
+
 // Polls `ready` for at most `limit`, and returns whether it came true. It offers the core to other
 // threads as it goes, in case the one that it waits for has none.
 template <typename Predicate>
@@ -17,9 +24,7 @@ bool SpinUntil(absl::Duration limit, Predicate ready) {
   do {
     for (int i = 0; i < 64; ++i) {
       if (ready()) return true;
-#if defined(__x86_64__)
-      __builtin_ia32_pause();
-#endif
+      Pause();
     }
     std::this_thread::yield();
   } while (std::chrono::steady_clock::now() < deadline);

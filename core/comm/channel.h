@@ -38,6 +38,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
   // See Group.
   void Post(std::string_view message);
   void Send(Outgoing send);
+  bool TrySendInline(const Key& key, const Tensor& tensor);
   void Withdraw(const Key& key);
   void Recv(Incoming receive);
   bool CancelRecv(const Key& key, const absl::Status& cause);
@@ -81,6 +82,8 @@ class Channel : public std::enable_shared_from_this<Channel> {
   // In channel_send.cc.
   // Notes that a send is no longer unoffered. Returns whether it was withdrawn. Needs the lock.
   bool Settle(const Key& key);
+  // Needs the lock.
+  void AddInline(OfferHeader header, const Tensor& tensor);
   void Launch(const ConnectionRef& connection, Outgoing send);
   void Export(const ConnectionRef& connection, OfferHeader header, Outgoing send,
               bool by_team = false);

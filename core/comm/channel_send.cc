@@ -37,6 +37,23 @@ void Channel::Send(Outgoing send) {
   Launch(connection, *std::move(ready));
 }
 
+bool Channel::TrySendInline(const Key& key, const Tensor& tensor) {
+  if (tensor.byte_size() > inline_bytes_ || tensor.device() != nullptr) return false;
+  Lock lock(mutex_);
+  if (!open_ || !departure_.ok() || !Refusal(key.step).ok() || !outbox_.TryTakeCredit(key)) {
+    return false;
+  }
+  AddInline({key, 0, /*wanted=*/false, tensor.dtype(), tensor.shape()}, tensor);
+  Flush(std::move(lock));
+  return true;
+}
+
+void Channel::AddInline(OfferHeader header, const Tensor& tensor) {
+  frames_.Add(OfferFrame{std::move(header), {tensor.data<char>(), tensor.byte_size()}});
+  ++stats_.tensors_sent;
+  stats_.bytes_sent += tensor.byte_size();
+}
+
 bool Channel::Settle(const Key& key) {
   --unoffered_;
   const auto loan = unoffered_loans_.extract(key);
@@ -71,11 +88,7 @@ void Channel::Launch(const ConnectionRef& connection, Outgoing send) {
   Lock lock(mutex_);
   const absl::Status status = closed_;
   Settle(send.key);
-  if (status.ok()) {
-    frames_.Add(OfferFrame{std::move(header), {tensor.data<char>(), size}});
-    ++stats_.tensors_sent;
-    stats_.bytes_sent += size;
-  }
+  if (status.ok()) AddInline(std::move(header), tensor);
   Flush(std::move(lock));
   connection->runtime().Discard(std::move(send.tensor));
   send.done(status);

@@ -9,6 +9,7 @@
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
+#include "core/base/future.h"
 #include "core/tensor/tensor.h"
 
 namespace weft::comm {
@@ -102,6 +103,10 @@ class Group {
   // has left, which waits for a credit; the tensor stays pinned until the receiver releases it.
   virtual void Send(int to, Key key, Tensor tensor, DoneCallback done) = 0;
 
+  // Copies `tensor` into its offer and returns true, if it is small enough and may leave at once.
+  // Otherwise it does nothing, and Send says why.
+  virtual bool TrySendInline(int to, Key key, const Tensor& tensor) { return false; }
+
   // As Send, but `done` fires only once nothing can read `tensor` any more, so that it may change.
   virtual void Lend(int to, Key key, Tensor tensor, DoneCallback done) = 0;
   // Ends a loan with Withdrawn(), unless its receive has started. The key is then unused again.
@@ -123,6 +128,9 @@ class Group {
   // Runs `work` on a thread that may take its time: for a large copy, but not for a wait on a peer.
   // Once the Host has gone, it runs inside the call.
   virtual void Defer(absl::AnyInvocable<void()> work) = 0;
+
+  // For the Promises of operations, so that a thread that waits for one does the work itself.
+  virtual std::weak_ptr<internal::Driver> driver() const { return {}; }
 
   // This member's GPU, or null.
   virtual const std::shared_ptr<Device>& device() const = 0;

@@ -47,7 +47,7 @@ class HostImpl final : public Host {
   }
 
   void DriveBriefly(absl::FunctionRef<bool()> ready) override {
-    runtime_.poller().DriveBriefly(ready);
+    runtime_.poller().Drive(ready, absl::Milliseconds(10));
   }
 
  private:

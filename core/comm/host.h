@@ -37,6 +37,8 @@ struct HostOptions {
   std::shared_ptr<Device> device;
   // Whether threads may spin briefly before they sleep, which is right only with a core to spare.
   bool spin = false;
+  // Whether threads that wait for results have a core of their own. See Poller::Options.
+  bool rely_on_volunteers = false;
   // Called when another Host forms a Group with this one. Unset: such Groups are refused.
   HandlerFactory on_invited;
   // A caller that has not said who it is after this long is dropped.

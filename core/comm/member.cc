@@ -306,6 +306,10 @@ void Member::Send(int to, Key key, Tensor tensor, DoneCallback done) {
   Offer(to, {key, std::move(tensor), std::move(done)});
 }
 
+bool Member::TrySendInline(int to, Key key, const Tensor& tensor) {
+  return CheckPeer(to).ok() && peers_[to].channel->TrySendInline(key, tensor);
+}
+
 void Member::Lend(int to, Key key, Tensor tensor, DoneCallback done) {
   Offer(to, {.key = key, .tensor = std::move(tensor), .done = std::move(done), .lent = true});
 }
@@ -349,6 +353,12 @@ void Member::Defer(absl::AnyInvocable<void()> work) {
   const std::shared_ptr<Runtime> runtime = lease_.lock();
   if (runtime == nullptr) return work();
   runtime->Defer([work = std::move(work), runtime]() mutable { work(); });
+}
+
+std::weak_ptr<internal::Driver> Member::driver() const {
+  const std::shared_ptr<Runtime> runtime = lease_.lock();
+  if (runtime == nullptr) return {};
+  return std::shared_ptr<internal::Driver>(runtime, &runtime->poller());
 }
 
 void Member::FormDeviceTeam(std::vector<int> ranks, DoneCallback done) {

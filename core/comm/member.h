@@ -51,6 +51,7 @@ class Member final : public Group,
   void Connect(int rank, DoneCallback done) override;
   void Post(int rank, std::string message) override;
   void Send(int to, Key key, Tensor tensor, DoneCallback done) override;
+  bool TrySendInline(int to, Key key, const Tensor& tensor) override;
   void Lend(int to, Key key, Tensor tensor, DoneCallback done) override;
   void Withdraw(int to, Key key) override;
   void Recv(int from, Key key, RecvOptions options, RecvCallback done) override;
@@ -58,6 +59,7 @@ class Member final : public Group,
   std::shared_ptr<Allocator> ExportAllocator(int rank,
                                              std::shared_ptr<Allocator> fallback) override;
   void Defer(absl::AnyInvocable<void()> work) override;
+  std::weak_ptr<internal::Driver> driver() const override;
   const std::shared_ptr<Device>& device() const override { return device_; }
   void FormDeviceTeam(std::vector<int> ranks, DoneCallback done) override;
   std::shared_ptr<DeviceTeam> device_team() const override;

@@ -25,6 +25,13 @@ std::optional<Outgoing> Outbox::Push(Outgoing send) {
   return send;
 }
 
+bool Outbox::TryTakeCredit(const Key& key) {
+  // With a credit in hand, no send is waiting.
+  if (credits_ == 0 || wanted_.contains(key)) return false;
+  --credits_;
+  return true;
+}
+
 absl::Status Outbox::OnCredit(CreditFrame frame, std::vector<Outgoing>& ready) {
   if (frame.count > window_ - credits_) {
     return InvalidArgument("it returned ", frame.count, " credits, but held ", window_ - credits_);

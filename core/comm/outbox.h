@@ -38,6 +38,9 @@ class Outbox {
   // Returns `send` if it may leave now, and otherwise keeps it. Requires !is_waiting(send.key).
   std::optional<Outgoing> Push(Outgoing send);
 
+  // For a send that will not wait. False if it would have to, or if the peer has named its key.
+  bool TryTakeCredit(const Key& key);
+
   // Both append the sends that may now leave to `ready`. Credits go to the oldest steps.
   absl::Status OnCredit(CreditFrame frame, std::vector<Outgoing>& ready);
   absl::Status OnWant(WantFrame frame, std::vector<Outgoing>& ready);

@@ -6,6 +6,8 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <chrono>
+#include <optional>
 #include <utility>
 
 #include "core/base/spin.h"
@@ -15,8 +17,33 @@ namespace {
 
 // A few times what it costs to sleep and be woken.
 constexpr absl::Duration kSpin = absl::Microseconds(50);
+// For a volunteer with a core of its own: long enough to outlast a peer's page faults.
+constexpr absl::Duration kLongSpin = absl::Milliseconds(1);
+// Standing by, the background thread takes over once a nap has passed with no visit.
+constexpr timespec kNap = {.tv_nsec = 500'000};
+// A volunteer looks at the clock, and offers its core, once in this many polls.
+constexpr int kPollsPerYield = 64;
+
+thread_local bool is_volunteer = false;
 
 }  // namespace
+
+// Starts when it is first asked, as most waits are over before that.
+class Poller::Deadline {
+ public:
+  explicit Deadline(absl::Duration length) : length_(length) {}
+
+  void Restart() { start_.reset(); }
+  bool HasPassed() {
+    const auto now = std::chrono::steady_clock::now();
+    if (!start_) start_ = now;
+    return absl::FromChrono(now - *start_) >= length_;
+  }
+
+ private:
+  const absl::Duration length_;
+  std::optional<std::chrono::steady_clock::time_point> start_;
+};
 
 Poller::~Poller() {
   if (!thread_.joinable()) return;
@@ -34,8 +61,27 @@ absl::Status Poller::Add(plugin::Polling* source) {
     pthread_setname_np(thread_.native_handle(), "weft-poll");
   }
   added_.push_back(source);
+  has_sources_ = true;
   Wake();
   return absl::OkStatus();
+}
+
+void Poller::Defer(Job work) {
+  std::unique_lock lock(mutex_);
+  if (volunteers_ == 0 && !standing_by_) {
+    lock.unlock();
+    return pool_.Schedule(std::move(work));
+  }
+  jobs_.push_back(std::move(work));
+  has_jobs_.store(true, std::memory_order_relaxed);
+}
+
+void Poller::Spill(std::unique_lock<std::mutex> lock) {
+  if (jobs_.empty() || volunteers_ > 0 || standing_by_) return lock.unlock();
+  std::deque<Job> jobs = std::exchange(jobs_, {});
+  has_jobs_.store(false, std::memory_order_relaxed);
+  lock.unlock();
+  for (Job& job : jobs) pool_.Schedule(std::move(job));
 }
 
 void Poller::Wake() { eventfd_write(wake_.get(), 1); }
@@ -71,12 +117,14 @@ void Poller::Work() {
       descriptors.push_back({source->descriptor(), POLLIN, 0});
     }
     bool worked = Progress();
-    if (!worked && spin_) {
+    if (!worked && options_.spin) {
       // A volunteer does the job better: it is the one that wants the result.
       SpinUntil(kSpin, [&] { return volunteers_ > 0 || (worked = Progress()); });
     }
-    const bool armed = !worked && Arm();
+    const bool stands_by = options_.rely_on_volunteers && visited_;
+    const bool armed = !worked && !stands_by && Arm();
     EndTurn();
+    if (stands_by) StandBy();
     if (!armed) continue;
 
     if (poll(descriptors.data(), descriptors.size(), -1) > 0 && descriptors[0].revents != 0) {
@@ -86,22 +134,87 @@ void Poller::Work() {
   }
 }
 
-void Poller::DriveBriefly(absl::FunctionRef<bool()> ready) {
-  // With no core to spare, the best that this thread can do is to sleep.
-  if (!spin_) return;
-  ++volunteers_;
-  bool driving = false;
-  SpinUntil(kSpin, [&] {
-    if (ready()) return true;
-    driving = driving || TryTakeTurn();
-    return driving && Progress() && ready();
-  });
-  --volunteers_;
-  if (!driving) return;
-  // Progress cancelled the Arm that the background thread is sleeping on.
-  const bool armed = Arm();
-  EndTurn();
-  if (!armed) Wake();
+void Poller::StandBy() {
+  std::unique_lock lock(mutex_);
+  while (!stopping_ && added_.empty() && visited_.exchange(false)) {
+    standing_by_ = true;
+    lock.unlock();
+    if (pollfd wake = {wake_.get(), POLLIN, 0}; ppoll(&wake, 1, &kNap, nullptr) > 0) {
+      eventfd_t count = 0;
+      eventfd_read(wake_.get(), &count);
+    }
+    lock.lock();
+  }
+  standing_by_ = false;
+  Spill(std::move(lock));
+}
+
+void Poller::Drive(absl::FunctionRef<bool()> ready, absl::Duration limit) {
+  // With no core to use, the best that this thread can do is to sleep. Inside a job, it must leave
+  // the other jobs to threads that hold nothing up.
+  if (!(options_.spin || options_.rely_on_volunteers) || is_volunteer) return;
+  is_volunteer = true;
+  Deadline deadline(limit);
+  while (true) {
+    {
+      std::lock_guard lock(mutex_);
+      volunteers_.store(volunteers_ + 1, std::memory_order_relaxed);
+    }
+    bool has_turn = false;
+    const Exit exit = Volunteer(ready, deadline, &has_turn);
+    Job job = Leave(exit, has_turn);
+    if (exit != Exit::kHasJob) break;
+    if (job) job();
+    job = nullptr;
+    if (ready() || deadline.HasPassed()) break;
+  }
+  is_volunteer = false;
+}
+
+Poller::Exit Poller::Volunteer(absl::FunctionRef<bool()> ready, Deadline& deadline,
+                               bool* has_turn) {
+  Deadline patience(options_.rely_on_volunteers && has_sources_ ? kLongSpin : kSpin);
+  while (true) {
+    visited_.store(true, std::memory_order_relaxed);
+    for (int i = 0; i < kPollsPerYield; ++i) {
+      if (ready()) return Exit::kFinished;
+      if (has_jobs_.load(std::memory_order_relaxed)) return Exit::kHasJob;
+      *has_turn = *has_turn || TryTakeTurn();
+      if (*has_turn && Progress()) {
+        patience.Restart();
+        visited_.store(true, std::memory_order_relaxed);
+      } else {
+        Pause();
+      }
+    }
+    if (deadline.HasPassed()) return Exit::kFinished;
+    if (patience.HasPassed()) return Exit::kBored;
+    std::this_thread::yield();
+  }
+}
+
+Poller::Job Poller::Leave(Exit exit, bool has_turn) {
+  Job job;
+  std::unique_lock lock(mutex_);
+  volunteers_.store(volunteers_ - 1, std::memory_order_relaxed);
+  if (exit == Exit::kHasJob && !jobs_.empty()) {
+    job = std::move(jobs_.front());
+    jobs_.pop_front();
+    has_jobs_.store(!jobs_.empty(), std::memory_order_relaxed);
+  }
+  // One that is going to sleep needs the background thread now.
+  if (exit == Exit::kBored) visited_ = false;
+  const bool standing_by = standing_by_;
+  Spill(std::move(lock));
+
+  bool wake = standing_by && exit == Exit::kBored;
+  if (has_turn) {
+    // Progress cancelled the Arm that the background thread is sleeping on.
+    wake = wake || (!standing_by && !Arm());
+    EndTurn();
+  }
+  if (wake) Wake();
+  return job;
 }
 
 }  // namespace weft::comm

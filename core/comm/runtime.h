@@ -51,7 +51,7 @@ class Runtime {
   const std::shared_ptr<MemoryPool>& staging() const { return staging_; }
 
   // Runs `work` on a thread that may take its time.
-  void Defer(absl::AnyInvocable<void()> work) { pool_.Schedule(std::move(work)); }
+  void Defer(absl::AnyInvocable<void()> work) { poller_.Defer(std::move(work)); }
   // Drops `tensor`, on such a thread if its deleter may be slow.
   void Discard(Tensor tensor);
 

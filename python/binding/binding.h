@@ -11,7 +11,6 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
-#include <unistd.h>
 
 #include <memory>
 #include <optional>
@@ -62,7 +61,7 @@ class Handle {
     if (is_inherited()) std::ignore = value_.release();
   }
 
-  bool is_inherited() const { return process_ != getpid(); }
+  bool is_inherited() const { return generation_ != ForkGeneration(); }
 
   // Needs the GIL.
   const T& get() const {
@@ -76,7 +75,7 @@ class Handle {
 
  private:
   std::unique_ptr<T> value_;
-  pid_t process_ = getpid();
+  int generation_ = ForkGeneration();
 };
 
 template <typename T>

@@ -1,5 +1,6 @@
 #include "core/session/group/group_state.h"
 #include "python/binding/binding.h"
+#include "python/binding/loans.h"
 
 namespace weft::python {
 namespace {
@@ -8,10 +9,10 @@ using nb::literals::operator""_a;
 using Self = Handle<Group>;
 using Out = std::optional<Tensor>;
 
-Future<Tensor> WithResult(Future<Tensor> future) { return future; }
+Future<Tensor> WithResult(const Group&, Future<Tensor> future) { return future; }
 
-Future<Tensor> WithResult(const Future<>& future) {
-  Promise<Tensor> promise;
+Future<Tensor> WithResult(const Group& group, const Future<>& future) {
+  Promise<Tensor> promise(internal::GroupState::Of(group)->driver());
   Future<Tensor> result = promise.future();
   future.OnReady([promise = std::move(promise)](const absl::Status& status) mutable {
     promise.Set(status.ok() ? absl::StatusOr<Tensor>(Tensor()) : status);
@@ -23,7 +24,7 @@ Future<Tensor> WithResult(const Future<>& future) {
 template <typename Method, typename... Arguments>
 Pending Start(const Self& self, Method method, const Arguments&... arguments) {
   return Pending(CallForValue([&, &group = self.get()] {
-    return absl::StatusOr<Future<Tensor>>(WithResult((group.*method)(arguments...)));
+    return absl::StatusOr<Future<Tensor>>(WithResult(group, (group.*method)(arguments...)));
   }));
 }
 
@@ -36,6 +37,48 @@ void Refuse(const Self& self, std::string_view cause) {
         InvalidArgument("rank ", state.rank(), " cannot take part in the collective: ", cause));
     return absl::OkStatus();
   });
+}
+
+// Runs a whole operation on a dense NumPy array, in one call from Python. Returns false, having
+// done nothing, for any other value.
+template <typename Operation>
+bool RunIfPlain(const Self& self, nb::handle value, Storage::Access access, Operation operation) {
+  const Group& group = self.get();
+  Tensor tensor = BorrowIfPlain(value, access);
+  if (!tensor) return false;
+  Call([&] { return operation(group, tensor); });
+  GiveBack(std::move(tensor));
+  return true;
+}
+
+// For the operations whose time is often less than that of the general path's Python.
+void BindShortcuts(nb::class_<Self>& group) {
+  using enum Storage::Access;
+  group
+      .def(
+          "send_plain",
+          [](const Self& self, nb::handle value, int to, std::string_view key) {
+            return RunIfPlain(self, value, kReadOnly, [&](const Group& rank, const Tensor& tensor) {
+              return rank.Send(tensor, to, key);
+            });
+          },
+          "value"_a, "to"_a, "key"_a)
+      .def(
+          "recv_plain",
+          [](const Self& self, nb::handle out, int source, std::string_view key) {
+            return RunIfPlain(self, out, kWritable, [&](const Group& rank, const Tensor& tensor) {
+              return rank.Recv(source, key, tensor).status();
+            });
+          },
+          "out"_a, "source"_a, "key"_a)
+      .def(
+          "sum_plain",
+          [](const Self& self, nb::handle value) {
+            return RunIfPlain(self, value, kWritable, [](const Group& rank, const Tensor& tensor) {
+              return rank.AllReduce(tensor).Await();
+            });
+          },
+          "value"_a);
 }
 
 void BindMembership(nb::class_<Self>& group) {
@@ -166,6 +209,7 @@ void BindGroup(nb::module_& module) {
   BindMembership(group);
   BindTransfers(group);
   BindCollectives(group);
+  BindShortcuts(group);
 }
 
 }  // namespace weft::python

@@ -16,6 +16,13 @@ namespace weft::python {
 // Storage over the contiguous buffer that `owner` exports, which it keeps alive. Needs the GIL.
 StorageRef Borrow(nanobind::handle owner, Storage::Access access);
 
+// A tensor over a dense NumPy array. Null for anything else, which the package's Python must
+// convert or refuse. Needs the GIL.
+Tensor BorrowIfPlain(nanobind::handle value, Storage::Access access);
+
+// Drops a borrowed tensor. If nothing else holds it, its loan ends here and now. Needs the GIL.
+void GiveBack(Tensor tensor);
+
 // Lets go of the objects that the library has finished with. Needs the GIL.
 void ReturnLoans();
 

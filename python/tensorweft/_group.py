@@ -96,6 +96,8 @@ class Group:
         If no receive starts promptly it keeps a copy, so two ranks may both send first. Arrays with
         one key from one rank arrive in the order that they were sent.
         """
+        if not async_op and value is not None and self._native.send_plain(value, to, key):
+            return None
         tensor = View.of(value).lend()
         if async_op:
             return Future(self._native.send_async(tensor, to, key), lambda _: None)
@@ -126,6 +128,8 @@ class Group:
 
         It fills and returns `out`, if given, which must have the sender's type and shape.
         """
+        if not async_op and out is not None and self._native.recv_plain(out, source, key):
+            return out
         start = self._native.recv_async if async_op else self._native.recv
         return _conclude(_into(lambda tensor: start(source, key, tensor), out), async_op)
 
@@ -147,6 +151,8 @@ class Group:
     def all_reduce(self, value: _T, op: Reduction = ..., *, async_op: _Async) -> Future[_T]: ...
     def all_reduce(self, value: _T, op: Reduction = "sum", *, async_op: bool = False) -> Any:
         """Overwrites `value` with the combination of all ranks' values, and returns it."""
+        if not async_op and op == "sum" and value is not None and self._native.sum_plain(value):
+            return value
         with self._starting():
             reduction = _reduction(op)
             started = _in_place(

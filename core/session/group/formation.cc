@@ -29,8 +29,11 @@ std::string DescribeRank(int rank, std::string_view address) {
 
 comm::GroupOptions Invitation(const std::vector<std::string>& addresses,
                               const GroupOptions& options) {
+  // A rank's arrays are never in exportable memory, so a trip saved is worth a few more copies.
+  constexpr size_t kInlineBytes = size_t{16} * 1024;
   comm::GroupOptions invitation{.addresses = {addresses.begin(), addresses.end() - 1},
                                 .transports = options.transports,
+                                .inline_bytes = kInlineBytes,
                                 .connect_timeout = options.connect_timeout,
                                 .peer_timeout = options.peer_timeout,
                                 .may_leave = true};
@@ -111,7 +114,8 @@ absl::StatusOr<std::vector<Group>> FormLocalGroup(int size, const GroupOptions& 
         comm::Host::Create({.bootstrap = needs_ports ? "grpc" : "inproc",
                             .listen = needs_ports ? "127.0.0.1:0" : "thread",
                             .settings = options.settings,
-                            .spin = UsableCores() > size,
+                            .spin = UsableCores() >= 2 * size,
+                            .rely_on_volunteers = UsableCores() >= size,
                             .on_invited = std::bind_front(&Seat::Take, seats.back())}));
     addresses.push_back(hosts.back()->address());
   }

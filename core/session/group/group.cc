@@ -20,14 +20,14 @@ void Start(internal::GroupState& state, CollectiveCall call, comm::RecvCallback 
 }
 
 Future<Tensor> Run(internal::GroupState& state, CollectiveCall call) {
-  Promise<Tensor> promise;
+  Promise<Tensor> promise(state.driver());
   Future<Tensor> future = promise.future();
   Start(state, std::move(call), std::move(promise));
   return future;
 }
 
 Future<> RunInPlace(internal::GroupState& state, CollectiveCall call) {
-  Promise<> promise;
+  Promise<> promise(state.driver());
   Future<> future = promise.future();
   call.output = call.input;
   Start(state, std::move(call),

@@ -115,7 +115,6 @@ absl::StatusOr<Tensor> GroupState::Recv(int from, std::string_view key, Tensor o
   WEFT_ASSIGN_OR_RETURN(const Transfer transfer, NextRecv(from, key, out));
   Traffic& traffic = membership_->traffic();
   const Future<Tensor> received = traffic.RecvAsync(transfer, std::move(out));
-  membership_->DriveBriefly([&] { return received.is_ready(); });
   absl::StatusOr<Tensor> result = received.Await();
   // If the wait was interrupted, the tensor is left for the next receive.
   if (!received.is_ready() &&
@@ -125,6 +124,8 @@ absl::StatusOr<Tensor> GroupState::Recv(int from, std::string_view key, Tensor o
   }
   return result;
 }
+
+std::weak_ptr<Driver> GroupState::driver() const { return membership_->traffic().driver(); }
 
 void GroupState::StartCollective(comm::CollectiveCall call, comm::RecvCallback done) {
   call.ranks = ranks_;

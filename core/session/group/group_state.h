@@ -42,6 +42,9 @@ class GroupState {
   absl::StatusOr<Group> Subgroup(const std::vector<int>& ranks);
   void Close();
 
+  // See comm::Group.
+  std::weak_ptr<Driver> driver() const;
+
   // Takes the next place in this Group's order of collectives. Every rank must do so in the same
   // order. One step may hold many collectives, which start in any order and differ in `index`. A
   // step needs no ending.

@@ -159,8 +159,10 @@ absl::StatusOr<Group> JoinGroup(int rank, int size, const std::string& master,
       .address = master,
       .transports = options.transports.empty() ? "every transport"
                                                : "only " + absl::StrJoin(options.transports, ", ")};
-  comm::HostOptions host_options{
-      .listen = master, .settings = options.settings, .spin = UsableCores() > size};
+  comm::HostOptions host_options{.listen = master,
+                                 .settings = options.settings,
+                                 .spin = UsableCores() >= 2 * size,
+                                 .rely_on_volunteers = UsableCores() >= size};
   if (rank > 0) {
     WEFT_ASSIGN_OR_RETURN(const std::string own_host, OwnHostTowards(address));
     host_options.listen = own_host + ":0";

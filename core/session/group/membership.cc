@@ -82,13 +82,6 @@ std::shared_ptr<Membership> Membership::Create(std::unique_ptr<comm::Host> host,
 
 bool Membership::is_inherited() const { return getpid() != process_; }
 
-void Membership::DriveBriefly(absl::FunctionRef<bool()> ready) const {
-  std::unique_lock lock(mutex_);
-  const std::shared_ptr<comm::Host> host = host_;
-  lock.unlock();
-  if (host != nullptr) host->DriveBriefly(ready);
-}
-
 void Membership::Close() {
   if (is_inherited()) return;
   traffic_->Leave();
@@ -100,10 +93,7 @@ void Membership::Close() {
   if (!left.value_or(false)) {
     traffic_->group().Close(absl::AbortedError("it stopped waiting for its last transfers"));
   }
-  std::unique_lock lock(mutex_);
-  std::shared_ptr<comm::Host> host = std::move(host_);
-  lock.unlock();
-  host.reset();
+  host_.reset();
   traffic_->Dispose();
 }
 

@@ -6,7 +6,6 @@
 #include <memory>
 #include <mutex>
 
-#include "absl/functional/function_ref.h"
 #include "core/comm/host.h"
 #include "core/session/group/traffic.h"
 
@@ -26,9 +25,6 @@ class Membership {
   // Whether this process is a fork of the one that joined, and so has none of its threads.
   bool is_inherited() const;
 
-  // See Host::DriveBriefly.
-  void DriveBriefly(absl::FunctionRef<bool()> ready) const;
-
   // Returns once the other ranks have what was sent to them, and the Host is gone. In a callback,
   // it only starts that.
   void Close();
@@ -40,8 +36,7 @@ class Membership {
   const std::shared_ptr<Traffic> traffic_;
 
   std::mutex closing_mutex_;  // A BlockingLock.
-  mutable std::mutex mutex_;
-  std::shared_ptr<comm::Host> host_;
+  std::unique_ptr<comm::Host> host_;
 };
 
 }  // namespace weft::internal

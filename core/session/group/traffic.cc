@@ -99,7 +99,7 @@ Future<> Traffic::Lend(const Transfer& transfer, Tensor tensor) {
   const Deadline deadline = SetDeadline([&] {
     return absl::StrCat("sending ", transfer.name, " to ", group_->Describe(transfer.peer));
   });
-  Promise<> promise;
+  Promise<> promise(driver_);
   Future<> future = promise.future();
   Offer(transfer, std::move(tensor), /*is_copy=*/false,
         [self = shared_from_this(), deadline,
@@ -121,10 +121,20 @@ absl::Status Traffic::SendCopy(const Transfer& transfer, Tensor copy, SendBuffer
   return sent.is_ready() ? OrClosed(transfer, sent.Await()) : absl::OkStatus();
 }
 
+bool Traffic::TrySendInline(const Transfer& transfer, const Tensor& tensor) {
+  std::unique_lock lock(mutex_);
+  if (!RefusalToSend(transfer.peer, transfer.scope).ok()) return false;
+  lock.unlock();
+  return group_->TrySendInline(transfer.peer, transfer.key, tensor);
+}
+
 absl::Status Traffic::Send(const Transfer& transfer, const Tensor& tensor) {
+  if (TrySendInline(transfer, tensor)) return absl::OkStatus();
   const size_t size = tensor.byte_size();
   if (SendBuffer::Room room = size <= kCopyAtOnce ? buffer_->TryTake(size) : nullptr) {
-    if (absl::StatusOr<Tensor> copy = tensor.Clone(*pool_); copy.ok()) {
+    // From exportable memory, the receiver needs no help to fetch it.
+    const std::shared_ptr<Allocator> exportable = group_->ExportAllocator(transfer.peer, pool_);
+    if (absl::StatusOr<Tensor> copy = tensor.Clone(exportable ? *exportable : *pool_); copy.ok()) {
       return SendCopy(transfer, *std::move(copy), std::move(room));
     }
   }
@@ -153,7 +163,7 @@ absl::Status Traffic::Send(const Transfer& transfer, const Tensor& tensor) {
 }
 
 Future<> Traffic::SendAsync(const Transfer& transfer, Tensor tensor) {
-  Promise<> promise;
+  Promise<> promise(driver_);
   Future<> future = promise.future();
   Lend(transfer, std::move(tensor))
       .OnReady([self = shared_from_this(), transfer,
@@ -174,7 +184,7 @@ Future<Tensor> Traffic::RecvAsync(const Transfer& transfer, Tensor out) {
   const Deadline deadline = SetDeadline([&] {
     return absl::StrCat("receiving ", transfer.name, " from ", group_->Describe(transfer.peer));
   });
-  Promise<Tensor> promise;
+  Promise<Tensor> promise(driver_);
   Future<Tensor> future = promise.future();
   const PeerKey place(transfer.peer, transfer.key);
   std::unique_lock lock(mutex_);

@@ -40,6 +40,7 @@ class Traffic final : public comm::GroupHandler, public std::enable_shared_from_
   Traffic(std::shared_ptr<comm::Group> group, const GroupOptions& options);
 
   comm::Group& group() const { return *group_; }
+  const std::weak_ptr<Driver>& driver() const { return driver_; }
   // Ready when this rank is connected to all others.
   const Future<>& connected() const { return connected_; }
   const Future<>& ended() const { return ended_; }
@@ -89,6 +90,7 @@ class Traffic final : public comm::GroupHandler, public std::enable_shared_from_
   void Offer(const Transfer& transfer, Tensor tensor, bool is_copy, comm::DoneCallback done);
   Future<> Lend(const Transfer& transfer, Tensor tensor);
   absl::Status OrClosed(const Transfer& transfer, const absl::Status& status);
+  bool TrySendInline(const Transfer& transfer, const Tensor& tensor);
   // Fails only if it is refused at once. It is delivered even if this rank leaves.
   absl::Status SendCopy(const Transfer& transfer, Tensor copy, SendBuffer::Room room);
   // Does nothing if the receive has ended.
@@ -111,6 +113,7 @@ class Traffic final : public comm::GroupHandler, public std::enable_shared_from_
   void FailOrphans();
 
   const std::shared_ptr<comm::Group> group_;
+  const std::weak_ptr<Driver> driver_ = group_->driver();
   const absl::Duration timeout_;
   const std::shared_ptr<SendBuffer> buffer_;
   const std::shared_ptr<MemoryPool> pool_ = std::make_shared<MemoryPool>();
