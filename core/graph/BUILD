@@ -38,15 +38,70 @@ cc_library(
 )
 
 cc_library(
+    name = "emitter",
+    srcs = ["emitter.cc"],
+    hdrs = ["emitter.h"],
+    deps = [
+        ":graph",
+        "//core/graph/onnx:inference",
+    ],
+)
+
+cc_library(
+    name = "subgraphs",
+    srcs = ["subgraphs.cc"],
+    hdrs = ["subgraphs.h"],
+    deps = [
+        ":graph",
+        "//core/base:status",
+    ],
+)
+
+cc_library(
+    name = "type_check",
+    hdrs = ["type_check.h"],
+    deps = [":graph"],
+)
+
+cc_library(
     name = "onnx_import",
     srcs = ["onnx_import.cc"],
     hdrs = ["onnx_import.h"],
     deps = [
         ":graph",
+        ":type_check",
         "//core/base:file",
         "//core/base:status",
         "//core/graph/onnx:inference",
         "//core/graph/onnx:reader",
+        "@conda//:onnx",
+    ],
+)
+
+cc_library(
+    name = "onnx_export",
+    srcs = ["onnx_export.cc"],
+    hdrs = ["onnx_export.h"],
+    visibility = [
+        "//core/training:__pkg__",
+        "//tools/weft:__pkg__",
+    ],
+    deps = [
+        "//core/base:file",
+        "//core/base:status",
+        "//core/base:units",
+        "//core/graph/onnx:reader",
+        "//core/tensor/io:atomic_file",
+        "@conda//:onnx",
+    ],
+)
+
+cc_library(
+    name = "test_models",
+    testonly = True,
+    hdrs = ["test_models.h"],
+    deps = [
+        "@conda//:gtest",
         "@conda//:onnx",
     ],
 )
@@ -57,6 +112,7 @@ cc_library(
     hdrs = ["graph_codec.h"],
     deps = [
         ":graph",
+        ":subgraphs",
         "//core/base:status",
     ],
 )
@@ -104,6 +160,7 @@ cc_test(
 cc_test(
     name = "planner_test",
     srcs = [
+        "planner_cache_test.cc",
         "planner_property_test.cc",
         "planner_test.cc",
     ],
@@ -122,6 +179,7 @@ cc_test(
     srcs = ["graph_codec_test.cc"],
     deps = [
         ":graph_codec",
+        ":subgraphs",
         ":test_graphs",
         "//core/base:testing",
         "@conda//:gtest_main",

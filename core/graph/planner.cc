@@ -6,7 +6,9 @@
 #include "absl/strings/str_join.h"
 #include "core/base/status.h"
 #include "core/base/units.h"
+#include "core/graph/placement/caches.h"
 #include "core/graph/placement/cost_model.h"
+#include "core/graph/placement/knots.h"
 #include "core/graph/placement/partition.h"
 #include "core/graph/placement/place.h"
 #include "core/graph/placement/schedule.h"
@@ -57,17 +59,24 @@ absl::StatusOr<PartitionedGraph> PlanGraph(const Graph& graph,
   WEFT_RETURN_IF_ERROR(graph.Validate());
   WEFT_ASSIGN_OR_RETURN(const placement::Sizes sizes,
                         placement::EstimateSizes(graph, options, kernels));
+  WEFT_ASSIGN_OR_RETURN(const std::vector<placement::Cache> caches,
+                        placement::FindCaches(graph, options.feedback));
   const placement::Schedule schedule(graph, kernels);
+  const placement::Knots knots(graph, schedule, caches);
   const placement::CpuCostModel costs;
   std::vector<uint64_t> usable;
   for (const uint64_t limit : memory_limits) {
     usable.push_back(limit - static_cast<uint64_t>(static_cast<double>(limit) * spare_share));
   }
-  const placement::Problem problem{graph, schedule, sizes, costs, usable};
+  const placement::Problem problem{graph, schedule, knots, sizes, costs, usable};
   WEFT_ASSIGN_OR_RETURN(const std::vector<int> stages, placement::Place(problem, options.pins));
   placement::Partition partition = placement::SplitGraph(problem, stages);
   WEFT_RETURN_IF_ERROR(CheckFit(partition, memory_limits, usable));
-  return PartitionedGraph{std::move(partition.plan), std::move(partition.graphs)};
+  PartitionedGraph result{std::move(partition.plan), std::move(partition.graphs)};
+  for (const auto& [input, output] : caches) {
+    result.caches[graph.values[input].name] = output == kNoValue ? "" : graph.values[output].name;
+  }
+  return result;
 }
 
 }  // namespace weft

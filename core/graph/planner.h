@@ -2,7 +2,9 @@
 #define CORE_GRAPH_PLANNER_H_
 
 #include <cstdint>
+#include <map>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -17,6 +19,9 @@ struct PartitionedGraph {
   // values and weights. Its inputs are those of the whole graph's that it reads, under their names.
   // Each distinct output of the whole graph is an output of exactly one stage, under its name.
   std::vector<Graph> stages;
+  // The inputs that stay on their workers between steps, each with the output that replaces it, or
+  // with "" if every step is fed the same tensor.
+  std::map<std::string, std::string> caches;
 };
 
 // The share of a worker's memory limit that a plan should leave for what it cannot count: kernels'

@@ -4,6 +4,8 @@
 #include <initializer_list>
 #include <string_view>
 
+#include "absl/strings/match.h"
+
 namespace weft::placement {
 namespace {
 
@@ -34,15 +36,22 @@ double Operations(const Node& node, const Sizes& sizes) {
   const ValueId first = At(node.inputs, 0);
   const ValueId second = At(node.inputs, 1);
   const double results = sizes.elements(At(node.outputs, 0));
-  if (IsAny(node, {"MatMul", "MatMulInteger", "QLinearMatMul"})) {
-    return 2 * results * Extent(sizes, first, -1);
+  // The quantised and the vendors' products too.
+  if (absl::StrContains(node.op, "MatMul")) {
+    const bool transposed = node.attributes.Get<int64_t>("transA", 0).value_or(0) != 0;
+    return 2 * results * Extent(sizes, first, transposed ? -2 : -1);
+  }
+  if (IsAny(node, {"LSTM", "GRU", "RNN"})) {
+    const double positions = sizes.elements(first) / Extent(sizes, first, -1);
+    return 2 * positions * (sizes.elements(second) + sizes.elements(At(node.inputs, 2)));
   }
   if (node.Is("Gemm")) {
     const bool transposed = node.attributes.Get<int64_t>("transA", 0).value_or(0) != 0;
     return 2 * results * Extent(sizes, first, transposed ? 0 : 1);
   }
-  if (IsAny(node, {"Conv", "ConvInteger", "ConvTranspose"})) {
-    const double taps = sizes.elements(second) / Extent(sizes, second, 0);
+  if (IsAny(node, {"Conv", "ConvInteger", "ConvTranspose", "QLinearConv"})) {
+    const ValueId filter = node.Is("QLinearConv") ? At(node.inputs, 3) : second;
+    const double taps = sizes.elements(filter) / Extent(sizes, filter, 0);
     return 2 * taps * (node.Is("ConvTranspose") ? sizes.elements(first) : results);
   }
   if (const auto* window = node.attributes.Find<std::vector<int64_t>>("kernel_shape")) {
@@ -51,8 +60,9 @@ double Operations(const Node& node, const Sizes& sizes) {
       taps = std::clamp(taps * static_cast<double>(size), 1.0, 1e9);
     return results * taps;
   }
-  if (IsAny(node, {"Softmax", "LogSoftmax", "Exp", "Log", "Erf", "Tanh", "Sigmoid", "Gelu", "Pow",
-                   "LayerNormalization"})) {
+  if (IsAny(node, {"Softmax", "LogSoftmax", "Exp", "Log", "Erf", "Tanh", "Sigmoid", "Pow"}) ||
+      node.op.ends_with("Gelu") || node.op.ends_with("LayerNormalization") ||
+      node.Is("RMSNormalization")) {
     return 16 * results;
   }
   return results;

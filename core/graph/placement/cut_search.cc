@@ -75,6 +75,7 @@ class CutSearch {
         pins_(pins),
         is_limited_(std::ranges::any_of(problem.memory_limits, [](uint64_t n) { return n > 0; })),
         constants_(problem.graph, problem.schedule, problem.sizes) {
+    FindCuttablePlaces();
     MeasureNodes();
     MeasureValues();
     ChooseCandidates();
@@ -102,7 +103,8 @@ class CutSearch {
     std::vector<int> stages(problem_.graph.nodes.size(), kNone);
     for (int stage = 0; stage < stages_; ++stage) {
       for (int p = (*bounds)[stage]; p < (*bounds)[stage + 1]; ++p) {
-        stages[order_[p]] = PinAt(p) == kNone ? stage : PinAt(p);
+        const int node = order_[p];
+        stages[node] = pins_[node] == kNone ? stage : pins_[node];
       }
     }
     return stages;
@@ -111,23 +113,46 @@ class CutSearch {
  private:
   // The positions [begin, end), with what they would ask of a stage.
   struct Run {
-    uint64_t memory() const { return constant_bytes + peak_live_bytes; }
+    uint64_t memory() const { return constant_bytes + cache_bytes + peak_live_bytes; }
 
     int begin = 0;
     int end = 0;
     uint64_t constant_bytes = 0;
+    uint64_t cache_bytes = 0;
+    uint64_t finished_output_bytes = 0;
     uint64_t peak_live_bytes = 0;
   };
 
   const Node& NodeAt(int p) const { return problem_.graph.nodes[order_[p]]; }
-  int PinAt(int p) const { return pins_[order_[p]]; }
-  bool CanCut(int p) const { return p == length_ || problem_.schedule.leaders[order_[p]] == kNone; }
+  // A loose node that goes with its knot should not draw a cut towards itself.
+  int PinAt(int p) const { return HomeOf(p) == p ? pins_[order_[p]] : kNone; }
+  bool HasLeader(int p) const { return problem_.schedule.leaders[order_[p]] != kNone; }
+  bool IsLoose(int p) const { return problem_.knots.is_loose[order_[p]]; }
+  bool CanCut(int p) const { return p == length_ || (!HasLeader(p) && knots_across_[p] == 0); }
+
+  // Where the node will in effect run: a loose one goes with its knot.
+  int HomeOf(int p) const {
+    const int anchor = problem_.knots.anchors[order_[p]];
+    return IsLoose(p) && anchor != kNone ? positions_[anchor] : p;
+  }
+
+  void FindCuttablePlaces() {
+    positions_.resize(problem_.graph.nodes.size());
+    for (int p = 0; p < length_; ++p) positions_[order_[p]] = p;
+    RangeSums across(length_);
+    for (int p = 0; p < length_; ++p) {
+      const int anchor = problem_.knots.anchors[order_[p]];
+      if (anchor != kNone && !IsLoose(p)) across.Add(positions_[anchor] + 1, p, 1);
+    }
+    knots_across_ = std::move(across).Totals();
+  }
 
   void MeasureNodes() {
     pinned_cost_.assign(stages_, 0);
     pinned_positions_.resize(stages_);
     free_cost_before_.assign(length_ + 1, 0);
     free_before_.assign(length_ + 1, 0);
+    settled_before_.assign(length_ + 1, 0);
     double total = 0;
     for (int p = 0; p < length_; ++p) {
       const double cost = problem_.costs.NodeCost(NodeAt(p), problem_.sizes);
@@ -135,6 +160,7 @@ class CutSearch {
       total += cost;
       free_cost_before_[p + 1] = free_cost_before_[p] + (is_free ? cost : 0);
       free_before_[p + 1] = free_before_[p] + (is_free ? 1 : 0);
+      settled_before_[p + 1] = settled_before_[p] + (is_free && !IsLoose(p) ? 1 : 0);
       if (is_free) continue;
       pinned_cost_[PinAt(p)] += cost;
       pinned_positions_[PinAt(p)].push_back(p);
@@ -154,7 +180,7 @@ class CutSearch {
       for (const ValueId id : NodeAt(p).inputs) {
         if (id == kNoValue || problem_.schedule.is_constant[id]) continue;
         if (lives[id].born == kNone) lives[id].born = p;
-        if (lives[id].first_use == kNone && CanCut(p)) lives[id].first_use = p;
+        if (lives[id].first_use == kNone && !HasLeader(p)) lives[id].first_use = p;
         lives[id].last_use = p;
       }
       for (const ValueId id : NodeAt(p).outputs) {
@@ -164,6 +190,8 @@ class CutSearch {
     std::vector<bool> is_output(graph.values.size());
     for (const ValueId id : graph.outputs) is_output[id] = true;
 
+    cache_bytes_.assign(length_, 0);
+    finished_output_bytes_.assign(length_, 0);
     RangeSums live(length_);
     RangeSums crossing_bytes(length_);
     RangeSums crossing_tensors(length_);
@@ -171,7 +199,17 @@ class CutSearch {
       const auto [born, first_use, last_use] = lives[id];
       if (born == kNone) continue;
       const uint64_t bytes = problem_.sizes.bytes(id);
-      live.Add(born, is_output[id] ? length_ - 1 : last_use, bytes);
+      const int home = HomeOf(born);
+      if (problem_.knots.is_cache[id] || (home != born && is_output[id])) {
+        cache_bytes_[home] += bytes;
+        continue;
+      }
+      if (home != born) {
+        live.Add(home, std::max(home, last_use), bytes);
+        continue;
+      }
+      live.Add(born, last_use, bytes);
+      if (is_output[id]) finished_output_bytes_[last_use] += bytes;
       crossing_bytes.Add(born + 1, last_use, bytes);
       crossing_tensors.Add(born + 1, last_use, 1);
       if (first_use != kNone && last_use - born <= kFusionReach &&
@@ -243,7 +281,10 @@ class CutSearch {
   void Extend(Run& run, int end) {
     for (int p = run.end; is_limited_ && p < end; ++p) {
       for (const ValueId id : NodeAt(p).inputs) constants_.Add(id);
-      run.peak_live_bytes = std::max(run.peak_live_bytes, live_bytes_[p]);
+      run.cache_bytes += cache_bytes_[p];
+      run.peak_live_bytes =
+          std::max(run.peak_live_bytes, live_bytes_[p] + run.finished_output_bytes);
+      run.finished_output_bytes += finished_output_bytes_[p];
     }
     run.constant_bytes = constants_.bytes();
     run.end = end;
@@ -277,7 +318,9 @@ class CutSearch {
       score += stray_weight * static_cast<double>(pinned - at_home);
     }
     // If some must be empty, the last are.
-    if (free == 0 && own.empty()) score += (stray_weight * (length_ + 1)) + (stages_ - stage);
+    if (settled_before_[run.end] == settled_before_[run.begin] && own.empty()) {
+      score += (stray_weight * (length_ + 1)) + (stages_ - stage);
+    }
     return score;
   }
 
@@ -323,13 +366,18 @@ class CutSearch {
   ConstantSet constants_;
 
   double mean_cost_ = 1;
+  std::vector<int> positions_;  // By node.
   // By stage.
   std::vector<double> pinned_cost_;
   std::vector<std::vector<int>> pinned_positions_;
   // By position. A free node is one with no pin.
   std::vector<double> free_cost_before_;
   std::vector<int> free_before_;
-  std::vector<uint64_t> live_bytes_;  // In all stages, so at least those in any one.
+  std::vector<int> settled_before_;  // Free, and not loose.
+  std::vector<uint64_t> knots_across_;
+  std::vector<uint64_t> live_bytes_;             // In all stages, so at least those in any one.
+  std::vector<uint64_t> cache_bytes_;            // Which its stage holds for the whole step.
+  std::vector<uint64_t> finished_output_bytes_;  // Which it holds, unread, to the step's end.
   std::vector<double> cut_scores_;
 
   std::vector<int> candidates_;

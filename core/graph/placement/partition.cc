@@ -68,7 +68,7 @@ class StageBuilder {
       if (Has(id)) graph_.inputs.push_back(Local(id));
     }
     summary_.weight_bytes = graph_.weight_bytes();
-    summary_.activation_bytes = PeakActivationBytes();
+    summary_.activation_bytes = cache_bytes_ + PeakActivationBytes();
     partition.plan.stages.push_back(std::move(summary_));
     partition.graphs.push_back(std::move(graph_));
     partition.constant_bytes.push_back(constants_.bytes());
@@ -82,6 +82,7 @@ class StageBuilder {
       entry->second = graph_.AddValue(problem_.graph.values[id]);
       const bool is_constant = problem_.schedule.is_constant[id];
       activation_bytes_.push_back(is_constant ? 0 : problem_.sizes.bytes(id));
+      if (problem_.knots.is_cache[id]) cache_bytes_ += std::exchange(activation_bytes_.back(), 0);
     }
     return entry->second;
   }
@@ -153,6 +154,7 @@ class StageBuilder {
   ConstantSet constants_;
   absl::flat_hash_map<ValueId, ValueId> local_ids_;
   std::vector<uint64_t> activation_bytes_;  // By local id.
+  uint64_t cache_bytes_ = 0;  // The caller's Buffers hold these before and after the step.
   Graph graph_;
   Plan::Stage summary_;
 };

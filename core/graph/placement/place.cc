@@ -4,26 +4,12 @@
 #include <ranges>
 #include <string_view>
 
-#include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
+#include "core/base/glob.h"
 #include "core/base/status.h"
 #include "core/graph/placement/listing.h"
 
 namespace weft::placement {
 namespace {
-
-// `parts` are the texts around a pattern's stars, so there are at least two.
-bool Matches(const std::vector<std::string_view>& parts, std::string_view name) {
-  if (!absl::ConsumePrefix(&name, parts.front()) || !absl::ConsumeSuffix(&name, parts.back())) {
-    return false;
-  }
-  for (size_t i = 1; i + 1 < parts.size(); ++i) {
-    const size_t found = name.find(parts[i]);
-    if (found == std::string_view::npos) return false;
-    name.remove_prefix(found + parts[i].size());
-  }
-  return true;
-}
 
 absl::StatusOr<std::vector<int>> ResolvePins(const Problem& problem,
                                              const std::map<std::string, int>& pins) {
@@ -43,12 +29,13 @@ absl::StatusOr<std::vector<int>> ResolvePins(const Problem& problem,
                              ", but the stages are 0 to ", problem.stages() - 1);
     }
     bool matched = std::ranges::binary_search(sorted_names, std::string_view(pin));
-    const std::vector<std::string_view> parts = absl::StrSplit(pin, '*');
-    for (size_t i = 0; parts.size() > 1 && i < nodes.size(); ++i) {
-      if (!Matches(parts, names[i])) continue;
+    const bool is_pattern = pin.find('*') != std::string::npos;
+    for (size_t i = 0; is_pattern && i < nodes.size(); ++i) {
+      if (!MatchesGlob(pin, names[i])) continue;
       matched = true;
       // A layer's pattern should not pull in the last layer's output just to read its shape.
-      if (pin.size() <= longest_match[i] || problem.schedule.leaders[i] != kNone) continue;
+      if (problem.schedule.leaders[i] != kNone || problem.knots.is_loose[i]) continue;
+      if (pin.size() <= longest_match[i]) continue;
       longest_match[i] = pin.size();
       stages[i] = stage;
     }
@@ -83,13 +70,19 @@ bool ApplyAnnotations(const Problem& problem, std::vector<int>& stages) {
   return any;
 }
 
+// A layer may read the length of a later layer's cache, and should not be drawn to its stage.
+bool IsTiedLoosely(const Problem& problem, int node) {
+  return problem.knots.is_loose[node] && problem.knots.anchors[node] != kNone;
+}
+
 // Gives each node with no stage the latest one among its sources.
 std::vector<int> SpreadForward(const Problem& problem, std::vector<int> stages) {
   for (const int index : problem.schedule.order) {
     if (stages[index] != kNone) continue;
     for (const ValueId id : problem.graph.nodes[index].inputs) {
       const int source = problem.schedule.SourceOf(id);
-      if (source != kNone) stages[index] = std::max(stages[index], stages[source]);
+      if (source != kNone && !IsTiedLoosely(problem, source))
+        stages[index] = std::max(stages[index], stages[source]);
     }
   }
   return stages;
@@ -132,6 +125,53 @@ void FollowLeaders(const Schedule& schedule, const std::vector<int>& chosen,
   }
 }
 
+// Gives each knot the first stage among its nodes, but for the nodes that have one in `chosen`. A
+// stage that was chosen counts before any other, and a loose node's after the rest.
+void TightenKnots(const Problem& problem, const std::vector<int>& chosen,
+                  std::vector<int>& stages) {
+  const Knots& knots = problem.knots;
+  std::vector<int> by_anchor(stages.size(), kNone);
+  const auto adopt = [&](const std::vector<int>& offered, bool loose) {
+    for (const int index : problem.schedule.order) {
+      const int anchor = knots.anchors[index];
+      if (anchor == kNone || knots.is_loose[index] != loose) continue;
+      if (by_anchor[anchor] == kNone) by_anchor[anchor] = offered[index];
+    }
+  };
+  adopt(chosen, /*loose=*/false);
+  adopt(chosen, /*loose=*/true);
+  adopt(stages, /*loose=*/false);
+  for (const int index : problem.schedule.order) {
+    const int anchor = knots.anchors[index];
+    if (anchor != kNone && chosen[index] == kNone) stages[index] = by_anchor[anchor];
+  }
+}
+
+// Moves each Shape and Size of a graph input to the first stage that is fed the input anyway.
+void FollowInputs(const Problem& problem, const std::vector<int>& chosen,
+                  std::vector<int>& stages) {
+  const auto may_move = [&](int index) {
+    return problem.knots.is_loose[index] && problem.knots.anchors[index] == kNone &&
+           chosen[index] == kNone;
+  };
+  std::vector<int> first_fed(problem.graph.values.size(), kNone);
+  for (const int index : problem.schedule.order) {
+    if (may_move(index)) continue;
+    for (const ValueId id : problem.graph.nodes[index].inputs) {
+      if (id == kNoValue) continue;
+      if (first_fed[id] == kNone || stages[index] < first_fed[id]) first_fed[id] = stages[index];
+    }
+  }
+  for (const int index : problem.schedule.order) {
+    if (!may_move(index)) continue;
+    int& fed = first_fed[problem.graph.nodes[index].inputs[0]];
+    // An edge backwards would stall a pipeline, which costs more than a second feed. A decoder has
+    // no pipeline to stall, as each step needs the one before.
+    if (fed == kNone || (fed > stages[index] && !problem.knots.has_caches)) fed = stages[index];
+    stages[index] = fed;
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<int>> Place(const Problem& problem,
@@ -145,11 +185,15 @@ absl::StatusOr<std::vector<int>> Place(const Problem& problem,
     // What is left has no annotated node upstream of it or of its consumers.
     std::ranges::replace(stages, kNone, 0);
   } else {
+    TightenKnots(problem, chosen, stages);
     FillBetweenPins(problem, stages);
+    TightenKnots(problem, chosen, stages);
     FollowLeaders(problem.schedule, chosen, stages);
     stages = SearchCuts(problem, stages);
   }
+  TightenKnots(problem, chosen, stages);
   FollowLeaders(problem.schedule, chosen, stages);
+  FollowInputs(problem, chosen, stages);
   return stages;
 }
 

@@ -7,11 +7,6 @@
 namespace weft::placement {
 namespace {
 
-bool ReadsOnlyShape(const Node& node) {
-  return (node.Is("Shape") || node.Is("Size")) && node.inputs.size() == 1 &&
-         node.inputs[0] != kNoValue;
-}
-
 // Orders nodes depth first from the graph's ends, so that a branch is finished before the next is
 // begun, whatever order the file had.
 class Orderer {
@@ -95,6 +90,11 @@ class Orderer {
 
 }  // namespace
 
+bool ReadsOnlyShape(const Node& node) {
+  return (node.Is("Shape") || node.Is("Size")) && node.inputs.size() == 1 &&
+         node.inputs[0] != kNoValue;
+}
+
 Schedule::Schedule(const Graph& graph, const KernelCatalog& kernels)
     : leaders(graph.nodes.size(), kNone),
       producers(graph.values.size(), kNone),
@@ -165,7 +165,8 @@ void ConstantSet::Add(ValueId id, std::vector<int>* nodes) {
       written += sizes_.bytes(output);
       if (output != kNoValue) added_in_[output] = generation_;
     }
-    bytes_ += written - std::min(read, written);
+    // Quantised weights are not folded.
+    if (!graph_.nodes[producer].Is("DequantizeLinear")) bytes_ += written - std::min(read, written);
   }
 }
 

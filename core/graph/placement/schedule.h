@@ -12,6 +12,9 @@ namespace weft::placement {
 // In a table of nodes or of stages: none.
 inline constexpr int kNone = -1;
 
+// Whether the node is Shape or Size.
+bool ReadsOnlyShape(const Node& node);
+
 // The nodes that each step runs, in the order along which the graph is cut. That leaves out pure
 // nodes that nothing needs, and constant ones, which are copied to each stage that uses them.
 struct Schedule {

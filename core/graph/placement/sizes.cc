@@ -8,6 +8,7 @@
 #include "absl/strings/match.h"
 #include "core/base/status.h"
 #include "core/graph/onnx/inference.h"
+#include "core/graph/placement/dim_formula.h"
 #include "core/graph/placement/listing.h"
 
 namespace weft::placement {
@@ -23,6 +24,7 @@ int64_t TypicalSize(const Dim& dim, size_t axis, size_t rank) {
   if (absl::StrContainsIgnoreCase(dim.name, "batch")) return 1;
   if (absl::StrContainsIgnoreCase(dim.name, "chan")) return 3;
   if (absl::StrContainsIgnoreCase(dim.name, "seq")) return 128;
+  if (absl::StrContainsIgnoreCase(dim.name, "past")) return 128;
   if (axis == 0) return 1;
   return rank == 4 && axis >= 2 ? 224 : 128;
 }
@@ -39,6 +41,13 @@ class Estimator {
     WEFT_RETURN_IF_ERROR(CheckDims());
     for (const auto& [name, shape] : options_.input_shapes) {
       WEFT_RETURN_IF_ERROR(LearnDims(name, shape));
+    }
+    for (const ValueId id : graph_.inputs) {
+      const auto& shape = graph_.values[id].shape;
+      for (size_t axis = 0; shape && axis < shape->size(); ++axis) {
+        const Dim& dim = (*shape)[axis];
+        if (!dim.name.empty()) typical_.emplace(dim.name, TypicalSize(dim, axis, shape->size()));
+      }
     }
     for (ValueId id = 0; id < std::ssize(graph_.values); ++id) {
       const Value& value = graph_.values[id];
@@ -105,6 +114,23 @@ class Estimator {
                            "\"; its inputs are: ", ListNames(names, name));
   }
 
+  // The size of an input's named dimension, which is assumed if nothing says it.
+  int64_t SizeOfDim(const std::string& name) {
+    if (const auto known = dims_.find(name); known != dims_.end()) return known->second;
+    if (const std::optional<int64_t> size = Derive(name)) return *size;
+    Assume("dimension \"", name, "\" has the size ", typical_.at(name));
+    return dims_[name] = typical_.at(name);
+  }
+
+  // The size of a dimension that follows from those of the inputs.
+  std::optional<int64_t> Derive(std::string_view name) {
+    if (name == "total_sequence_length") name = "past_sequence_length + sequence_length";
+    return EvaluateDimFormula(name, [&](std::string_view part) -> std::optional<int64_t> {
+      const auto dim = typical_.find(part);
+      return dim == typical_.end() ? std::nullopt : std::optional(SizeOfDim(dim->first));
+    });
+  }
+
   Shape InputShape(const Value& input) {
     const auto typical = options_.input_shapes.find(input.name);
     const bool given = typical != options_.input_shapes.end();
@@ -120,16 +146,11 @@ class Estimator {
         shape.push_back(dim.size);
       } else if (given && !options_.dims.contains(dim.name)) {
         shape.push_back(typical->second[axis]);
-      } else if (const auto known = dims_.find(dim.name); known != dims_.end()) {
-        shape.push_back(known->second);
+      } else if (!dim.name.empty()) {
+        shape.push_back(SizeOfDim(dim.name));
       } else {
         shape.push_back(TypicalSize(dim, axis, input.shape->size()));
-        if (dim.name.empty()) {
-          Assume("axis ", axis, " of input \"", input.name, "\" has the size ", shape.back());
-        } else {
-          Assume("dimension \"", dim.name, "\" has the size ", shape.back());
-          dims_[dim.name] = shape.back();
-        }
+        Assume("axis ", axis, " of input \"", input.name, "\" has the size ", shape.back());
       }
     }
     return shape;
@@ -153,8 +174,9 @@ class Estimator {
     for (size_t axis = 0; dims && axis < shape.size(); ++axis) {
       shape[axis] = (*dims)[axis].size;
       if (shape[axis] < 0 && value.shape && value.shape->size() == shape.size()) {
-        const auto known = dims_.find((*value.shape)[axis].name);
-        if (known != dims_.end()) shape[axis] = known->second;
+        const std::string& name = (*value.shape)[axis].name;
+        const auto known = dims_.find(name);
+        shape[axis] = known != dims_.end() ? known->second : Derive(name).value_or(-1);
       }
       if (shape[axis] > 0 && !node.Is("NonZero")) spare /= static_cast<double>(shape[axis]);
     }
@@ -185,6 +207,7 @@ class Estimator {
   const Graph& graph_;
   const PlanOptions& options_;
   std::map<std::string, int64_t> dims_;
+  std::map<std::string, int64_t, std::less<>> typical_;  // For each named dimension of an input.
   onnx_import::Inference inference_;
   Sizes sizes_;
   int guesses_ = 0;
