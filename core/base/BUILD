@@ -42,6 +42,18 @@ cc_library(
 )
 
 cc_library(
+    name = "trace",
+    srcs = ["trace.cc"],
+    hdrs = ["trace.h"],
+    deps = ["@conda//:abseil"],
+)
+
+cc_library(
+    name = "glob",
+    hdrs = ["glob.h"],
+)
+
+cc_library(
     name = "units",
     srcs = ["units.cc"],
     hdrs = ["units.h"],
@@ -68,6 +80,18 @@ cc_library(
     deps = [
         "@conda//:abseil",
         "@conda//:hwloc",
+    ],
+)
+
+cc_library(
+    name = "test_files",
+    testonly = True,
+    srcs = ["test_files.cc"],
+    hdrs = ["test_files.h"],
+    visibility = ["//:__subpackages__"],
+    deps = [
+        "@conda//:abseil",
+        "@conda//:gtest",
     ],
 )
 
@@ -115,6 +139,7 @@ cc_test(
     name = "base_test",
     srcs = [
         "future_test.cc",
+        "sharded_map_test.cc",
         "system_test.cc",
         "threads_test.cc",
         "wait_hook_test.cc",
@@ -123,6 +148,7 @@ cc_test(
         ":file",
         ":future",
         ":parallel_for_suite",
+        ":sharded_map",
         ":testing",
         ":threads",
         ":topology",
@@ -143,4 +169,10 @@ cc_test(
         ":parallel_for_suite",
         "@conda//:gtest_main",
     ],
+)
+
+cc_library(
+    name = "sharded_map",
+    hdrs = ["sharded_map.h"],
+    deps = ["@conda//:abseil"],
 )

@@ -1,8 +1,19 @@
 cc_library(
+    name = "atomic_file",
+    srcs = ["atomic_file.cc"],
+    hdrs = ["atomic_file.h"],
+    visibility = ["//core:__subpackages__"],
+    deps = [
+        "//core/base:file",
+        "//core/base:future",
+        "//core/base:status",
+        "//core/base:units",
+    ],
+)
+
+cc_library(
     name = "io",
     srcs = [
-        "atomic_file.cc",
-        "atomic_file.h",
         "formats.h",
         "npy.cc",
         "npz.cc",
@@ -15,6 +26,7 @@ cc_library(
     hdrs = ["tensor_file.h"],
     visibility = ["//core:__subpackages__"],
     deps = [
+        ":atomic_file",
         "//core/base:file",
         "//core/base:future",
         "//core/base:status",
