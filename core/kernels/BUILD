@@ -13,36 +13,87 @@ cc_library(
     ],
     deps = [
         ":families",
+        ":linear_algebra",
+        ":widening",
+        "//core/executor:control_flow",
         "//core/executor:kernel",
         "//core/kernels/dnn",
+        "//core/kernels/gradients",
+        "//core/kernels/quantized",
+        "//core/kernels/vendor",
     ],
 )
 
 cc_library(
     name = "families",
     srcs = [
+        "activations.cc",
         "arithmetic.cc",
+        "bitwise.cc",
+        "blocks.cc",
         "cast.cc",
-        "cast.h",
+        "choice.h",
+        "cumulative.cc",
+        "detection.cc",
+        "extremes.cc",
+        "fft.cc",
+        "fft.h",
         "gather.cc",
         "generators.cc",
+        "grid_sample.cc",
         "layout.cc",
+        "lines.h",
         "logic.cc",
         "padding.cc",
+        "random.cc",
         "reductions.cc",
-        "scalar_math.h",
+        "resize.cc",
+        "resize_axis.cc",
+        "resize_axis.h",
+        "scatter.cc",
+        "selection.cc",
+        "spectra.cc",
         "unary.cc",
         "views.cc",
     ],
     hdrs = [
+        "cast.h",
         "families.h",
         "gather.h",
         "layout.h",
+        "reductions.h",
     ],
     deps = [
         ":loops",
+        ":product_shape",
         ":support",
         "//core/base:threads",
+    ],
+)
+
+cc_library(
+    name = "linear_algebra",
+    srcs = [
+        "einsum_equation.cc",
+        "einsum_equation.h",
+        "linear_algebra.cc",
+    ],
+    deps = [
+        ":families",
+        ":loops",
+        "//core/base:threads",
+        "//core/kernels/dnn",
+    ],
+)
+
+cc_library(
+    name = "widening",
+    srcs = ["widening.cc"],
+    hdrs = ["widening.h"],
+    deps = [
+        ":families",
+        ":loops",
+        "//core/executor:kernel",
     ],
 )
 
@@ -50,10 +101,14 @@ cc_library(
     name = "loops",
     srcs = [
         "elementwise.cc",
+        "shared_loops.cc",
         "strided.cc",
     ],
     hdrs = [
+        "element_types.h",
         "elementwise.h",
+        "scalar_math.h",
+        "shared_loops.h",
         "strided.h",
     ],
     deps = [
@@ -67,6 +122,7 @@ INSTRUCTION_SETS = {
     "Baseline": [],
     "Avx2": [
         "-mavx2",
+        "-mf16c",
         "-mfma",
     ],
     "Avx512": [
@@ -74,6 +130,7 @@ INSTRUCTION_SETS = {
         "-mavx512dq",
         "-mavx512f",
         "-mavx512vl",
+        "-mf16c",
         "-mfma",
     ],
 }
@@ -138,15 +195,19 @@ cc_library(
 cc_test(
     name = "kernels_test",
     srcs = [
+        "edges_test.cc",
         "elementwise_test.cc",
         "float_loops_test.cc",
         "movement_test.cc",
         "reductions_test.cc",
+        "widening_test.cc",
     ],
     deps = [
         ":float_loops",
         ":kernels",
+        ":support",
         ":testing",
+        ":widening",
         "//core/base:threads",
         "//core/executor:evaluate",
         "@conda//:gtest_main",

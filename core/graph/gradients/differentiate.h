@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -38,6 +39,12 @@ absl::StatusOr<Differentiated> Differentiate(Graph graph, std::span<const ValueI
 // Whether the node's outputs vary smoothly with its input `index`. That is false for an index, a
 // shape or a condition, and for every input of a node such as Shape or Equal.
 bool PassesGradient(const Graph& graph, const Node& node, int index);
+
+// Whether Differentiate has a rule for this operator of ONNX's domain.
+bool HasGradient(std::string_view op);
+
+// Those operators, in alphabetical order.
+std::vector<std::string_view> OperatorsWithGradients();
 
 }  // namespace weft
 

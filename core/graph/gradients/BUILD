@@ -1,0 +1,57 @@
+package(default_visibility = [
+    "//core:__subpackages__",
+    "//plugins/cuda:__subpackages__",
+])
+
+cc_library(
+    name = "gradient_ops",
+    hdrs = ["gradient_ops.h"],
+)
+
+cc_library(
+    name = "gradients",
+    srcs = [
+        "activations.cc",
+        "arithmetic.cc",
+        "backward.cc",
+        "backward.h",
+        "broadcasting.cc",
+        "broadcasting.h",
+        "differentiate.cc",
+        "movement.cc",
+        "networks.cc",
+        "products.cc",
+        "products.h",
+        "reductions.cc",
+        "rules.h",
+    ],
+    hdrs = ["differentiate.h"],
+    deps = [
+        ":gradient_ops",
+        "//core/base:status",
+        "//core/graph",
+        "//core/graph:emitter",
+        "//core/graph/onnx:inference",
+        "//core/graph/rewrite:fused_ops",
+    ],
+)
+
+cc_test(
+    name = "gradients_test",
+    srcs = [
+        "differentiate_test.cc",
+        "rule_cases.cc",
+        "rule_cases.h",
+        "rules_test.cc",
+    ],
+    deps = [
+        ":gradients",
+        "//core/executor:evaluate",
+        "//core/graph:emitter",
+        "//core/graph/rewrite:optimize",
+        "//core/kernels",
+        "//core/kernels:testing",
+        "//core/kernels/gradients:tests",
+        "@conda//:gtest_main",
+    ],
+)
