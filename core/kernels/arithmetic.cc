@@ -1,4 +1,4 @@
-// Add, Sub, Mul, Div, Mod, Pow, Min, Max and Sum.
+// Add, Sub, Mul, Div, Mod, Pow, Min, Max, Sum and Mean.
 
 #include <algorithm>
 #include <climits>
@@ -6,28 +6,20 @@
 #include <type_traits>
 
 #include "core/kernels/cast.h"
-#include "core/kernels/elementwise.h"
+#include "core/kernels/element_types.h"
 #include "core/kernels/families.h"
 #include "core/kernels/scalar_math.h"
+#include "core/kernels/shared_loops.h"
 
 namespace weft::kernels {
 namespace {
-
-// Integer divisors are checked for zero beforehand. Dividing the least integer by -1 would trap.
-struct Quotient {
-  template <typename T>
-  T operator()(T a, T b) const {
-    if (std::is_integral_v<T> && b == -1) return Minus{}(T{0}, a);
-    return a / b;
-  }
-};
 
 // Has the sign of the dividend.
 struct Remainder {
   template <typename T>
   T operator()(T a, T b) const {
     if constexpr (std::is_integral_v<T>) {
-      return b == -1 ? 0 : a % b;
+      return DivisionMayTrap(b) ? 0 : a % b;
     } else {
       return std::fmod(a, b);
     }
@@ -64,13 +56,27 @@ struct Power {
 
 template <typename T>
 absl::Status RequireNoZero(std::span<const T> divisors) {
-  const auto zero = std::ranges::find(divisors, 0);
+  const auto zero = std::ranges::find(divisors, T{0});
   if (zero == divisors.end()) return absl::OkStatus();
   return InvalidArgument("integer division by zero: element ", zero - divisors.begin(),
                          " of the divisor is 0");
 }
 
-// Combines any number of inputs, from left to right.
+// The result of combining all inputs, from left to right, in a new output.
+absl::StatusOr<Tensor*> CombineAll(RowLoop loop, KernelContext& context) {
+  const Tensor& first = context.input(0);
+  Shape shape = first.shape();
+  for (int i = 1; i < context.num_inputs(); ++i) {
+    WEFT_ASSIGN_OR_RETURN(shape, BroadcastShapes(shape, context.input(i).shape()));
+  }
+  // Not in place, since a later input may be the same tensor as an earlier one.
+  WEFT_ASSIGN_OR_RETURN(Tensor * out, context.AllocateOutput(0, first.dtype(), std::move(shape)));
+  for (int i = 1; i < context.num_inputs(); ++i) {
+    RunRows(loop, {i == 1 ? &first : out, &context.input(i)}, *out);
+  }
+  return out;
+}
+
 absl::Status Combine(const TypedLoops& loops, KernelContext& context) {
   WEFT_RETURN_IF_ERROR(RequireOneType(context));
   const Tensor& first = context.input(0);
@@ -81,39 +87,40 @@ absl::Status Combine(const TypedLoops& loops, KernelContext& context) {
     context.SetOutput(0, first);
     return absl::OkStatus();
   }
-  Shape shape = first.shape();
-  for (int i = 1; i < count; ++i) {
-    WEFT_ASSIGN_OR_RETURN(shape, BroadcastShapes(shape, context.input(i).shape()));
-  }
-  // Not in place, since a later input may be the same tensor as an earlier one.
-  WEFT_ASSIGN_OR_RETURN(Tensor * out, context.AllocateOutput(0, first.dtype(), std::move(shape)));
-  for (int i = 1; i < count; ++i) RunRows(loop, {i == 1 ? &first : out, &context.input(i)}, *out);
-  return absl::OkStatus();
+  return CombineAll(loop, context).status();
 }
 
-KernelFactory Combining(const TypedLoops& loops) {
-  return [loops](KernelSetup&) -> KernelOr {
+KernelDef Combining(std::string op, int min_inputs, int max_inputs, const TypedLoops& loops) {
+  const auto create = [loops](KernelSetup&) -> KernelOr {
     return MakeKernel([loops](KernelContext& context) { return Combine(loops, context); });
   };
+  return Taking(kWideTypes, PureOp(std::move(op), min_inputs, max_inputs, create));
+}
+
+absl::Status Mean(KernelContext& context) {
+  const SharedLoops& loops = SharedLoops::Get();
+  if (context.num_inputs() == 1) return Combine(loops.add, context);
+  WEFT_RETURN_IF_ERROR(RequireOneType(context));
+  return WithFloatType(context.input(0).dtype(), [&]<typename T>(T) -> absl::Status {
+    WEFT_ASSIGN_OR_RETURN(Tensor * out, CombineAll(*loops.add.For(kDTypeOf<T>), context));
+    const Tensor count = Tensor::Scalar(static_cast<T>(context.num_inputs()));
+    RunRows(*loops.divide.For(kDTypeOf<T>), {out, &count}, *out);
+    return absl::OkStatus();
+  });
 }
 
 KernelOr MakeDivision(const TypedLoops& loops) {
   return MakeKernel([loops](KernelContext& context) -> absl::Status {
     const Tensor& divisor = context.input(1);
-    if (context.input(0).size() > 0) {
-      if (divisor.dtype() == DType::kInt32) {
-        WEFT_RETURN_IF_ERROR(RequireNoZero(divisor.values<int32_t>()));
-      } else if (divisor.dtype() == DType::kInt64) {
-        WEFT_RETURN_IF_ERROR(RequireNoZero(divisor.values<int64_t>()));
-      }
+    if (context.input(0).size() > 0 && !IsReal(divisor.dtype())) {
+      WEFT_RETURN_IF_ERROR(WithWideType(
+          divisor.dtype(), [&]<typename T>(T) { return RequireNoZero(divisor.values<T>()); }));
     }
     return Combine(loops, context);
   });
 }
 
-KernelOr CreateDiv(KernelSetup&) {
-  return MakeDivision(BinaryLoops<Quotient>(BestFloatLoops().divide));
-}
+KernelOr CreateDiv(KernelSetup&) { return MakeDivision(SharedLoops::Get().divide); }
 
 KernelOr CreateMod(KernelSetup& setup) {
   WEFT_ASSIGN_OR_RETURN(const bool fmod, ReadFlag(setup, "fmod", false));
@@ -141,29 +148,34 @@ absl::Status Pow(KernelContext& context) {
   if (dtype == DType::kFloat32 && type == DType::kFloat32) {
     return ComputeBinary(context, Float32PowerLoop(given), dtype, given);
   }
-  const bool real = type == DType::kFloat16 || type == DType::kBfloat16 ||
-                    type == DType::kFloat32 || type == DType::kFloat64;
-  WEFT_ASSIGN_OR_RETURN(const RowLoop loop,
-                        (real ? kPowerLoops<double> : kPowerLoops<int64_t>).For(dtype));
-  WEFT_ASSIGN_OR_RETURN(
-      const Tensor exponent,
-      Convert(given, real ? DType::kFloat64 : DType::kInt64, context.allocator()));
+  TypedLoops loops = kPowerLoops<int64_t>;
+  DType exponent_type = DType::kInt64;
+  if (IsReal(type)) {
+    loops = kPowerLoops<double>;
+    exponent_type = DType::kFloat64;
+  } else if (type == DType::kUint64) {
+    loops = kPowerLoops<uint64_t>;
+    exponent_type = type;
+  }
+  WEFT_ASSIGN_OR_RETURN(const RowLoop loop, loops.For(dtype));
+  WEFT_ASSIGN_OR_RETURN(const Tensor exponent, Convert(given, exponent_type, context.allocator()));
   return ComputeBinary(context, loop, dtype, exponent);
 }
 
 }  // namespace
 
 void RegisterArithmetic(KernelRegistry& registry) {
-  const FloatLoops& fast = BestFloatLoops();
-  registry.Register(PureOp("Add", 2, 2, Combining(BinaryLoops<Plus>(fast.add))));
-  registry.Register(PureOp("Sub", 2, 2, Combining(BinaryLoops<Minus>(fast.subtract))));
-  registry.Register(PureOp("Mul", 2, 2, Combining(BinaryLoops<Times>(fast.multiply))));
-  registry.Register(PureOp("Div", 2, 2, CreateDiv));
-  registry.Register(PureOp("Mod", 2, 2, CreateMod));
-  registry.Register(PureOp("Pow", 2, 2, Stateless(Pow)));
-  registry.Register(PureOp("Min", 1, INT_MAX, Combining(BinaryLoops<Least>(fast.min))));
-  registry.Register(PureOp("Max", 1, INT_MAX, Combining(BinaryLoops<Greatest>(fast.max))));
-  registry.Register(PureOp("Sum", 1, INT_MAX, Combining(BinaryLoops<Plus>(fast.add))));
+  const SharedLoops& loops = SharedLoops::Get();
+  registry.Register(Combining("Add", 2, 2, loops.add));
+  registry.Register(Combining("Sub", 2, 2, loops.subtract));
+  registry.Register(Combining("Mul", 2, 2, loops.multiply));
+  registry.Register(Combining("Min", 1, INT_MAX, loops.min));
+  registry.Register(Combining("Max", 1, INT_MAX, loops.max));
+  registry.Register(Combining("Sum", 1, INT_MAX, loops.add));
+  registry.Register(Taking(kWideTypes, PureOp("Div", 2, 2, CreateDiv)));
+  registry.Register(Taking(kWideTypes, PureOp("Mod", 2, 2, CreateMod)));
+  registry.Register(Taking(kNumberTypes, PureOp("Pow", 2, 2, Stateless(Pow))));
+  registry.Register(Taking(kFloatTypes, PureOp("Mean", 1, INT_MAX, Stateless(Mean))));
 }
 
 }  // namespace weft::kernels

@@ -1,4 +1,4 @@
-// Cast and CastLike.
+// Cast, CastLike and BitCast.
 
 #include "core/kernels/cast.h"
 
@@ -93,30 +93,43 @@ void ConvertRow(const Operand* in, void* out, int64_t count) {
 }
 
 RowLoop ConversionLoop(DType from, DType to) {
+  const FloatLoops& fast = BestFloatLoops();
+  if (to == DType::kFloat32 && from == DType::kFloat16) return fast.from_float16;
+  if (to == DType::kFloat32 && from == DType::kBfloat16) return fast.from_bfloat16;
+  if (from == DType::kFloat32 && to == DType::kFloat16) return fast.to_float16;
+  if (from == DType::kFloat32 && to == DType::kBfloat16) return fast.to_bfloat16;
   return WithType(from, [to]<typename From>(From) {
     return WithType(to, []<typename To>(To) -> RowLoop { return ConvertRow<From, To>; });
   });
 }
 
-absl::Status CastTo(DType dtype, KernelContext& context) {
-  const Tensor& x = context.input(0);
-  if (x.dtype() == dtype) {
-    context.SetOutput(0, x);
-    return absl::OkStatus();
-  }
-  WEFT_ASSIGN_OR_RETURN(Tensor * out, context.AllocateOutput(0, dtype, x.shape()));
-  RunRows(ConversionLoop(x.dtype(), dtype), {&x}, *out);
-  return absl::OkStatus();
+absl::StatusOr<DType> ReadTarget(const KernelSetup& setup) {
+  WEFT_RETURN_IF_ERROR(setup.attributes().Get<int64_t>("to").status());
+  return ReadType(setup, "to", DType::kUnknown);
 }
 
 KernelOr CreateCast(KernelSetup& setup) {
-  WEFT_ASSIGN_OR_RETURN(const int64_t to, setup.attributes().Get<int64_t>("to"));
-  const std::optional<DType> dtype = DTypeFromNumber(to);
-  if (!dtype) return InvalidArgument("casting to ONNX element type ", to, " is not supported");
-  return MakeKernel([dtype = *dtype](KernelContext& context) { return CastTo(dtype, context); });
+  WEFT_ASSIGN_OR_RETURN(const DType dtype, ReadTarget(setup));
+  return MakeKernel([dtype](KernelContext& context) {
+    return SetConverted(context, 0, context.input(0), dtype);
+  });
 }
 
-absl::Status CastLike(KernelContext& context) { return CastTo(context.input(1).dtype(), context); }
+absl::Status CastLike(KernelContext& context) {
+  return SetConverted(context, 0, context.input(0), context.input(1).dtype());
+}
+
+KernelOr CreateBitCast(KernelSetup& setup) {
+  WEFT_ASSIGN_OR_RETURN(const DType dtype, ReadTarget(setup));
+  return MakeKernel([dtype](KernelContext& context) -> absl::Status {
+    const Tensor& x = context.input(0);
+    if (SizeOf(x.dtype()) != SizeOf(dtype)) {
+      return InvalidArgument("cannot read ", x.dtype(), " as ", dtype, ": their widths differ");
+    }
+    context.SetOutput(0, Tensor(dtype, x.shape(), x.storage(), x.data() - x.storage()->data()));
+    return absl::OkStatus();
+  });
+}
 
 }  // namespace
 
@@ -127,9 +140,36 @@ absl::StatusOr<Tensor> Convert(const Tensor& tensor, DType dtype, Allocator& all
   return out;
 }
 
+absl::Status SetConverted(KernelContext& context, int index, const Tensor& tensor, DType dtype) {
+  if (tensor.dtype() == dtype) {
+    context.SetOutput(index, tensor);
+    return absl::OkStatus();
+  }
+  WEFT_ASSIGN_OR_RETURN(Tensor * out, context.AllocateOutput(index, dtype, tensor.shape()));
+  RunRows(ConversionLoop(tensor.dtype(), dtype), {&tensor}, *out);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<DType> ReadType(const KernelSetup& setup, std::string_view name, DType fallback) {
+  if (!setup.attributes().Has(name)) return fallback;
+  WEFT_ASSIGN_OR_RETURN(const int64_t number, setup.attributes().Get<int64_t>(name));
+  if (const std::optional<DType> dtype = DTypeFromNumber(number)) return *dtype;
+  return InvalidArgument("\"", name, "\" is ONNX element type ", number,
+                         ", which is not supported");
+}
+
+absl::StatusOr<double> ReadNumber(const Tensor& tensor, std::string_view name) {
+  WEFT_RETURN_IF_ERROR(RequireScalar(tensor, tensor.dtype(), name));
+  const Operand operand = {tensor.data(), 1};
+  double value = 0;
+  ConversionLoop(tensor.dtype(), DType::kFloat64)(&operand, &value, 1);
+  return value;
+}
+
 void RegisterCast(KernelRegistry& registry) {
   registry.Register(PureOp("Cast", 1, 1, CreateCast));
   registry.Register(PureOp("CastLike", 2, 2, Stateless(CastLike)));
+  registry.Register(PureOp("BitCast", 1, 1, CreateBitCast));
 }
 
 }  // namespace weft::kernels

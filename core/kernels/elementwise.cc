@@ -4,6 +4,7 @@
 #include <array>
 #include <string>
 
+#include "absl/strings/str_join.h"
 #include "core/base/parallel_for.h"
 #include "core/kernels/strided.h"
 
@@ -41,22 +42,31 @@ struct Row {
   int arity = 0;
 };
 
+std::array<std::pair<DType, RowLoop>, 7> ByType(const TypedLoops& loops) {
+  return {{{DType::kFloat32, loops.float32},
+           {DType::kFloat64, loops.float64},
+           {DType::kInt32, loops.int32},
+           {DType::kInt64, loops.int64},
+           {DType::kUint32, loops.uint32},
+           {DType::kUint64, loops.uint64},
+           {DType::kBool, loops.boolean}}};
+}
+
 }  // namespace
 
 absl::StatusOr<RowLoop> TypedLoops::For(DType dtype) const {
-  const std::pair<DType, RowLoop> loops[] = {{DType::kFloat32, float32},
-                                             {DType::kInt64, int64},
-                                             {DType::kFloat64, float64},
-                                             {DType::kInt32, int32},
-                                             {DType::kBool, boolean}};
-  for (const auto& [type, loop] : loops) {
+  for (const auto& [type, loop] : ByType(*this)) {
     if (type == dtype && loop != nullptr) return loop;
   }
-  std::string supported;
-  for (const auto& [type, loop] : loops) {
-    if (loop != nullptr) absl::StrAppend(&supported, supported.empty() ? "" : ", ", NameOf(type));
+  return UnsupportedType(dtype, absl::StrJoin(Types(), ", "));
+}
+
+std::vector<DType> TypedLoops::Types() const {
+  std::vector<DType> types;
+  for (const auto& [type, loop] : ByType(*this)) {
+    if (loop != nullptr) types.push_back(type);
   }
-  return UnsupportedType(dtype, supported);
+  return types;
 }
 
 void RunRows(RowLoop loop, std::initializer_list<const Tensor*> inputs, Tensor& out) {
@@ -103,6 +113,17 @@ absl::Status ComputeBinary(KernelContext& context, RowLoop loop, DType result, c
                         context.AllocateOutputOver({0, 1}, 0, result, std::move(shape)));
   RunRows(loop, {&a, &b}, *out);
   return absl::OkStatus();
+}
+
+KernelDef UnaryOp(std::string op, const TypedLoops& loops) {
+  const auto create = [loops](KernelSetup&) -> KernelOr {
+    return MakeKernel([loops](KernelContext& context) -> absl::Status {
+      const DType dtype = context.input(0).dtype();
+      WEFT_ASSIGN_OR_RETURN(const RowLoop loop, loops.For(dtype));
+      return ComputeUnary(context, loop, dtype);
+    });
+  };
+  return Taking(loops.Types(), PureOp(std::move(op), 1, 1, create));
 }
 
 }  // namespace weft::kernels

@@ -5,8 +5,10 @@
 
 #include <cstdint>
 #include <initializer_list>
+#include <string>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "core/kernels/float_loops.h"
@@ -41,18 +43,50 @@ struct TypedLoops {
   // An error that lists the types that it has, if `dtype` is not one.
   absl::StatusOr<RowLoop> For(DType dtype) const;
 
+  std::vector<DType> Types() const;
+
   RowLoop float32 = nullptr;
   RowLoop float64 = nullptr;
   RowLoop int32 = nullptr;
   RowLoop int64 = nullptr;
+  RowLoop uint32 = nullptr;
+  RowLoop uint64 = nullptr;
   RowLoop boolean = nullptr;
 };
 
-// The loops of a function of two numbers, given the one for float32.
+// The loops of a function of one, two or three numbers, given the one for float32.
+template <typename Function>
+TypedLoops UnaryLoops(RowLoop float32) {
+  return {float32,
+          MapRow<Function, double>,
+          MapRow<Function, int32_t>,
+          MapRow<Function, int64_t>,
+          MapRow<Function, uint32_t>,
+          MapRow<Function, uint64_t>};
+}
 template <typename Function>
 TypedLoops BinaryLoops(RowLoop float32) {
-  return {float32, MapRow<Function, double, double>, MapRow<Function, int32_t, int32_t>,
-          MapRow<Function, int64_t, int64_t>};
+  return {float32,
+          MapRow<Function, double, double>,
+          MapRow<Function, int32_t, int32_t>,
+          MapRow<Function, int64_t, int64_t>,
+          MapRow<Function, uint32_t, uint32_t>,
+          MapRow<Function, uint64_t, uint64_t>};
+}
+template <typename Function>
+TypedLoops TernaryLoops(RowLoop float32) {
+  return {float32,
+          MapRow<Function, double, double, double>,
+          MapRow<Function, int32_t, int32_t, int32_t>,
+          MapRow<Function, int64_t, int64_t, int64_t>,
+          MapRow<Function, uint32_t, uint32_t, uint32_t>,
+          MapRow<Function, uint64_t, uint64_t, uint64_t>};
+}
+
+// The loops of a function of one real number.
+template <typename Function>
+TypedLoops RealLoops(RowLoop float32, Function) {
+  return {float32, MapRow<Function, double>};
 }
 
 // Fills `out` from at most three inputs that broadcast to its shape. Uses ParallelFor. An input may
@@ -65,6 +99,9 @@ absl::Status ComputeUnary(KernelContext& context, RowLoop loop, DType result,
 
 // Sets output 0, in place if it can, to `loop` of input 0 and `b`, which stands for input 1.
 absl::Status ComputeBinary(KernelContext& context, RowLoop loop, DType result, const Tensor& b);
+
+// The definition of an operator that applies `loops` to its one input.
+KernelDef UnaryOp(std::string op, const TypedLoops& loops);
 
 }  // namespace weft::kernels
 

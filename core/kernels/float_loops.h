@@ -26,12 +26,20 @@ using FoldLoop = void (*)(const void* in, int64_t count, void* out);
 // share a tensor either. A NaN in any operand gives a NaN.
 struct FloatLoops {
   RowLoop add, subtract, multiply, divide, min, max;
-  RowLoop negate, abs, square, cube, sqrt, reciprocal, floor, ceil;
-  RowLoop exp, log, erf, tanh, sigmoid, sin, cos, relu;
-  RowLoop leaky_relu;  // Of x and a slope.
-  RowLoop clip;        // Of x, a lower bound and an upper bound.
-  RowLoop is_nan;      // Gives bool.
-  RowLoop select;      // Of a bool and two operands of any four-byte type.
+  RowLoop negate, abs, square, cube, sqrt, reciprocal, floor, ceil, round;
+  RowLoop exp, log, erf, tanh, sigmoid, sin, cos, relu, softplus, mish, hard_swish;
+  RowLoop multiply_add;  // a * b + c.
+  RowLoop hard_sigmoid;  // Of x, a slope and an offset.
+  RowLoop selu;          // Of x, alpha and gamma.
+  RowLoop swish;         // Of x and the sigmoid's slope.
+  RowLoop leaky_relu;    // Of x and a slope.
+  RowLoop clip;          // Of x, a lower bound and an upper bound.
+  RowLoop is_nan;        // Gives bool.
+  RowLoop equal, less, less_equal, greater, greater_equal;  // Give bool.
+  RowLoop select;  // Of a bool and two operands of any four-byte type.
+
+  // To and from the 16-bit types. The operand's step must be 1, unless `count` is 1.
+  RowLoop from_float16, to_float16, from_bfloat16, to_bfloat16;
 
   FoldLoop fold_sum, fold_product, fold_min, fold_max;
 

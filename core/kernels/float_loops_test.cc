@@ -65,6 +65,11 @@ TEST_P(FloatLoopsTest, FunctionsMatchTheCLibraryWhereverAnElementLies) {
       {"reciprocal", loops_->reciprocal, [](double x) { return 1 / x; }, 0},
       {"floor", loops_->floor, std::floor, 0},
       {"ceil", loops_->ceil, std::ceil, 0},
+      {"round", loops_->round, std::nearbyint, 0},
+      {"softplus", loops_->softplus, [](double x) { return x > 40 ? x : std::log1p(std::exp(x)); },
+       1e-6},
+      {"hard_swish", loops_->hard_swish,
+       [](double x) { return x * std::clamp((x / 6) + 0.5, 0.0, 1.0); }, 1e-6},
       {"relu", loops_->relu, [](double x) { return x < 0 ? 0 : x; }, 0},
       {"exp", loops_->exp, std::exp, 1e-6},
       {"log", loops_->log, std::log, 1e-6},
@@ -139,6 +144,55 @@ TEST_P(FloatLoopsTest, ClipsFindsNansAndSelects) {
     for (size_t i = 0; i < a.size(); ++i) {
       const float expected = flags[i * in[0].step] ? a[i * in[1].step] : b[i * in[2].step];
       ASSERT_TRUE(Close(out[i], expected, 0));
+    }
+  }
+}
+
+TEST_P(FloatLoopsTest, ComparesEitherOperandAsAScalar) {
+  const std::pair<RowLoop, bool (*)(float, float)> cases[] = {
+      {loops_->equal, [](float a, float b) { return a == b; }},
+      {loops_->less, [](float a, float b) { return a < b; }},
+      {loops_->less_equal, [](float a, float b) { return a <= b; }},
+      {loops_->greater, [](float a, float b) { return a > b; }},
+      {loops_->greater_equal, [](float a, float b) { return a >= b; }},
+  };
+  const std::vector<float> a = Samples(6);
+  std::vector<float> b = a;
+  std::reverse(b.begin(), b.begin() + 200);
+  std::vector<uint8_t> out(a.size());
+  for (const auto& [loop, exact] : cases) {
+    for (int steps = 0; steps < 4; ++steps) {
+      const Operand in[] = {{a.data(), steps & 1}, {b.data(), steps >> 1}};
+      loop(in, out.data(), a.size());
+      for (size_t i = 0; i < a.size(); ++i) {
+        ASSERT_EQ(out[i], exact(a[i * in[0].step], b[i * in[1].step]));
+      }
+    }
+  }
+}
+
+TEST_P(FloatLoopsTest, ConvertsHalvesToTheNearest) {
+  const struct {
+    RowLoop narrow, widen;
+    int fraction_bits, least_exponent;
+    float largest;
+  } types[] = {{loops_->to_float16, loops_->from_float16, 10, -14, 65504},
+               {loops_->to_bfloat16, loops_->from_bfloat16, 7, -126, 3.39e38f}};
+  std::vector<float> x = Samples(7);
+  x.insert(x.begin(), {2049, 2051, 257, 259, 1e-7f});  // Ties, and a subnormal.
+  std::vector<uint16_t> halves(x.size());
+  std::vector<float> y(x.size());
+  for (const auto& type : types) {
+    const Operand in[] = {{x.data(), 1}, {halves.data(), 1}};
+    type.narrow(&in[0], halves.data(), x.size());
+    type.widen(&in[1], y.data(), x.size());
+    for (size_t i = 0; i < x.size(); ++i) {
+      double exact = x[i];
+      if (std::isnormal(exact)) {
+        const int unit = std::max(std::ilogb(exact), type.least_exponent) - type.fraction_bits;
+        exact = std::ldexp(std::nearbyint(std::ldexp(exact, -unit)), unit);
+      }
+      EXPECT_TRUE(Close(y[i], std::abs(exact) > type.largest ? exact * kInf : exact, 0)) << x[i];
     }
   }
 }

@@ -65,6 +65,7 @@ Packet Sqrt(Packet x) { return ei::psqrt(x); }
 Packet Reciprocal(Packet x) { return Divide(Splat(1), x); }
 Packet Floor(Packet x) { return ei::pfloor(x); }
 Packet Ceil(Packet x) { return ei::pceil(x); }
+Packet Round(Packet x) { return ei::print(x); }
 Packet Exp(Packet x) { return ei::pexp(x); }
 Packet Log(Packet x) { return ei::plog(x); }
 Packet Erf(Packet x) { return ei::generic_fast_erf<float>::run(x); }
@@ -78,6 +79,19 @@ Packet LeakyRelu(Packet x, Packet slope) {
   return ei::pselect(ei::pcmp_lt(x, Splat(0)), Multiply(x, slope), x);
 }
 Packet Clip(Packet x, Packet low, Packet high) { return Min(Max(x, low), high); }
+Packet MultiplyAdd(Packet a, Packet b, Packet c) { return ei::pmadd(a, b, c); }
+Packet HardSigmoid(Packet x, Packet slope, Packet offset) {
+  return Clip(MultiplyAdd(x, slope, offset), Splat(0), Splat(1));
+}
+Packet HardSwish(Packet x) {
+  return Multiply(x, Multiply(Clip(Add(x, Splat(3)), Splat(0), Splat(6)), Splat(1.0f / 6)));
+}
+Packet Selu(Packet x, Packet alpha, Packet gamma) {
+  return Multiply(gamma, ei::pselect(ei::pcmp_lt(x, Splat(0)), Multiply(alpha, ei::pexpm1(x)), x));
+}
+Packet Softplus(Packet x) { return Add(Relu(x), ei::plog1p(Exp(Negate(Abs(x))))); }
+Packet Mish(Packet x) { return Multiply(x, Tanh(Softplus(x))); }
+Packet Swish(Packet x, Packet slope) { return Multiply(x, Sigmoid(Multiply(x, slope))); }
 
 // Applies `kFunction` to the operands numbered `kIndex`.
 template <auto kFunction, int... kIndex>
@@ -111,7 +125,73 @@ void IsNan(const Operand* in, void* output, int64_t count) {
   for (int64_t i = 0; i < count; ++i) out[i] = __builtin_isnan(x[i]) != 0;
 }
 
+bool Equal(float a, float b) { return a == b; }
+bool Less(float a, float b) { return a < b; }
+bool LessEqual(float a, float b) { return a <= b; }
+bool Greater(float a, float b) { return a > b; }
+bool GreaterEqual(float a, float b) { return a >= b; }
+
+template <auto kHolds>
+void Compare(const Operand* in, void* output, int64_t count) {
+  const auto* a = static_cast<const float*>(in[0].data);
+  const auto* b = static_cast<const float*>(in[1].data);
+  const float first_a = *a;
+  const float first_b = *b;
+  auto* __restrict out = static_cast<uint8_t*>(output);
+  if (in[0].step != 0 && in[1].step != 0) {
+    for (int64_t i = 0; i < count; ++i) out[i] = kHolds(a[i], b[i]);
+  } else if (in[0].step != 0) {
+    for (int64_t i = 0; i < count; ++i) out[i] = kHolds(a[i], first_b);
+  } else if (in[1].step != 0) {
+    for (int64_t i = 0; i < count; ++i) out[i] = kHolds(first_a, b[i]);
+  } else {
+    std::memset(out, kHolds(first_a, first_b), count);
+  }
+}
+
 using Word [[gnu::may_alias]] = uint32_t;
+
+void FromFloat16(const Operand* in, void* output, int64_t count) {
+  const auto* x = static_cast<const _Float16*>(in[0].data);
+  auto* out = static_cast<float*>(output);
+  int64_t i = 0;
+#ifdef __F16C__
+  for (; i + 8 <= count; i += 8) {
+    const __m128i halves = _mm_loadu_si128(reinterpret_cast<const __m128i*>(x + i));
+    _mm256_storeu_ps(out + i, _mm256_cvtph_ps(halves));
+  }
+#endif
+  for (; i < count; ++i) out[i] = static_cast<float>(x[i]);
+}
+
+void ToFloat16(const Operand* in, void* output, int64_t count) {
+  const auto* x = static_cast<const float*>(in[0].data);
+  auto* out = static_cast<_Float16*>(output);
+  int64_t i = 0;
+#ifdef __F16C__
+  for (; i + 8 <= count; i += 8) {
+    const __m128i halves = _mm256_cvtps_ph(_mm256_loadu_ps(x + i), _MM_FROUND_TO_NEAREST_INT);
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(out + i), halves);
+  }
+#endif
+  for (; i < count; ++i) out[i] = static_cast<_Float16>(x[i]);
+}
+
+void FromBfloat16(const Operand* in, void* output, int64_t count) {
+  const auto* x = static_cast<const uint16_t*>(in[0].data);
+  auto* __restrict out = static_cast<Word*>(output);
+  for (int64_t i = 0; i < count; ++i) out[i] = static_cast<uint32_t>(x[i]) << 16;
+}
+
+void ToBfloat16(const Operand* in, void* output, int64_t count) {
+  const auto* x = static_cast<const Word*>(in[0].data);
+  auto* __restrict out = static_cast<uint16_t*>(output);
+  for (int64_t i = 0; i < count; ++i) {
+    // Rounding could turn a NaN into an infinity.
+    const bool is_nan = (x[i] & 0x7fffffff) > 0x7f800000;
+    out[i] = (is_nan ? x[i] | 0x400000 : x[i] + 0x7fff + ((x[i] >> 16) & 1)) >> 16;
+  }
+}
 
 template <int kStepA, int kStepB>
 void SelectWords(const uint8_t* condition, const Word* a, const Word* b, Word* out, int64_t count) {
@@ -216,6 +296,7 @@ constinit const FloatLoops internal::WEFT_LOOPS = {
     .reciprocal = Map<Reciprocal, 0>,
     .floor = Map<Floor, 0>,
     .ceil = Map<Ceil, 0>,
+    .round = Map<Round, 0>,
     .exp = Map<Exp, 0>,
     .log = Map<Log, 0>,
     .erf = Map<Erf, 0>,
@@ -224,10 +305,26 @@ constinit const FloatLoops internal::WEFT_LOOPS = {
     .sin = Map<Sin, 0>,
     .cos = Map<Cos, 0>,
     .relu = Map<Relu, 0>,
+    .softplus = Map<Softplus, 0>,
+    .mish = Map<Mish, 0>,
+    .hard_swish = Map<HardSwish, 0>,
+    .multiply_add = Map<MultiplyAdd, 0, 1, 2>,
+    .hard_sigmoid = Map<HardSigmoid, 0, 1, 2>,
+    .selu = Map<Selu, 0, 1, 2>,
+    .swish = Map<Swish, 0, 1>,
     .leaky_relu = Map<LeakyRelu, 0, 1>,
     .clip = Map<Clip, 0, 1, 2>,
     .is_nan = IsNan,
+    .equal = Compare<Equal>,
+    .less = Compare<Less>,
+    .less_equal = Compare<LessEqual>,
+    .greater = Compare<Greater>,
+    .greater_equal = Compare<GreaterEqual>,
     .select = Select,
+    .from_float16 = FromFloat16,
+    .to_float16 = ToFloat16,
+    .from_bfloat16 = FromBfloat16,
+    .to_bfloat16 = ToBfloat16,
     .fold_sum = FoldSum,
     .fold_product = FoldProduct,
     .fold_min = FoldMin,

@@ -1,9 +1,12 @@
-// Operators that make a tensor from sizes: Shape, Size, ConstantOfShape and Range.
+// Operators that make a tensor from sizes: Shape, Size, ConstantOfShape, Range, EyeLike and
+// OneHot.
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <type_traits>
 
+#include "core/kernels/cast.h"
 #include "core/kernels/families.h"
 #include "core/kernels/scalar_math.h"
 #include "core/kernels/strided.h"
@@ -80,13 +83,73 @@ absl::Status Range(KernelContext& context) {
                         [&]<typename T>(T) { return RangeOf<T>(context); });
 }
 
+KernelOr CreateEyeLike(KernelSetup& setup) {
+  WEFT_ASSIGN_OR_RETURN(const DType wanted, ReadType(setup, "dtype", DType::kUnknown));
+  WEFT_ASSIGN_OR_RETURN(const int64_t k, setup.attributes().Get<int64_t>("k", 0));
+  return MakeKernel([wanted, k](KernelContext& context) -> absl::Status {
+    const Tensor& x = context.input(0);
+    if (x.rank() != 2) {
+      return InvalidArgument("the input is ", x.type_string(), ", but must be a matrix");
+    }
+    const DType dtype = wanted == DType::kUnknown ? x.dtype() : wanted;
+    WEFT_ASSIGN_OR_RETURN(const Tensor one, Convert(Tensor::Scalar(1), dtype, context.allocator()));
+    WEFT_ASSIGN_OR_RETURN(Tensor * out, context.AllocateOutput(0, dtype, x.shape()));
+    std::ranges::fill(out->mutable_bytes(), std::byte{0});
+    const int64_t shift = std::clamp(k, -x.dim(0), x.dim(1));
+    for (int64_t row = std::max<int64_t>(0, -shift), column = row + shift;
+         row < x.dim(0) && column < x.dim(1); ++row, ++column) {
+      std::memcpy(out->mutable_data() + (((row * x.dim(1)) + column) * SizeOf(dtype)), one.data(),
+                  SizeOf(dtype));
+    }
+    return absl::OkStatus();
+  });
+}
+
+// An index that is out of range gives a line that is all off.
+absl::Status OneHot(int64_t given, bool counts_from_end, KernelContext& context) {
+  WEFT_ASSIGN_OR_RETURN(const Tensor indices,
+                        Convert(context.input(0), DType::kInt64, context.allocator()));
+  WEFT_ASSIGN_OR_RETURN(const double number, ReadNumber(context.input(1), "depth"));
+  const auto depth = Saturate<int64_t>(number);
+  if (depth < 0) return InvalidArgument("depth is ", number, ", but must not be negative");
+  const Tensor& values = context.input(2);
+  if (values.size() != 2) {
+    return InvalidArgument("values is ", values.type_string(), ", but must hold two elements");
+  }
+  WEFT_ASSIGN_OR_RETURN(const int axis, NormalizeAxis(given, indices.rank() + 1));
+  Shape shape = indices.shape();
+  shape.insert(shape.begin() + axis, depth);
+  WEFT_ASSIGN_OR_RETURN(Tensor * out, context.AllocateOutput(0, values.dtype(), std::move(shape)));
+  CopyStrided(values, 0, Shape{out->size()}, {0}, *out);
+
+  const size_t width = SizeOf(values.dtype());
+  const int64_t inner = Product(indices.shape(), axis, indices.rank());
+  for (int64_t i = 0; i < indices.size(); ++i) {
+    int64_t index = indices.data<int64_t>()[i];
+    if (index < 0 && counts_from_end) index += depth;
+    if (index < 0 || index >= depth) continue;
+    const int64_t place = (((i / inner * depth) + index) * inner) + (i % inner);
+    std::memcpy(out->mutable_data() + (place * width), values.data() + width, width);
+  }
+  return absl::OkStatus();
+}
+
+KernelOr CreateOneHot(KernelSetup& setup) {
+  WEFT_ASSIGN_OR_RETURN(const int64_t axis, setup.attributes().Get<int64_t>("axis", -1));
+  return MakeKernel([axis, counts_from_end = setup.opset() >= 11](KernelContext& context) {
+    return OneHot(axis, counts_from_end, context);
+  });
+}
+
 }  // namespace
 
 void RegisterGenerators(KernelRegistry& registry) {
   registry.Register(PureOp("Shape", 1, 1, CreateShape));
   registry.Register(PureOp("Size", 1, 1, Stateless(Size)));
   registry.Register(PureOp("ConstantOfShape", 1, 1, CreateConstantOfShape));
-  registry.Register(PureOp("Range", 3, 3, Stateless(Range)));
+  registry.Register(Taking(kNumberTypes, PureOp("Range", 3, 3, Stateless(Range))));
+  registry.Register(PureOp("EyeLike", 1, 1, CreateEyeLike));
+  registry.Register(PureOp("OneHot", 3, 3, CreateOneHot));
 }
 
 }  // namespace weft::kernels

@@ -218,11 +218,37 @@ KernelOr CreateSplit(const StridedCopy& copy, KernelSetup& setup) {
   });
 }
 
+// PyTorch lets a tensor of shape [0] be joined to any other, and its exports of caches rely on
+// that.
+bool IsPlaceholder(const Tensor& x) { return x.rank() == 1 && x.size() == 0; }
+
+// The shape of the inputs from number `model` on. If `lenient`, placeholders are skipped.
+absl::StatusOr<Shape> JoinedShape(const KernelContext& context, int model, int axis, bool lenient) {
+  const Tensor& first = context.input(model);
+  Shape shape = first.shape();
+  for (int i = model + 1; i < context.num_inputs(); ++i) {
+    const Tensor& x = context.input(i);
+    if (lenient && IsPlaceholder(x)) continue;
+    bool fits = x.rank() == first.rank();
+    for (int a = 0; fits && a < x.rank(); ++a) fits = a == axis || x.dim(a) == first.dim(a);
+    if (!fits) {
+      return InvalidArgument("input ", i, " is ", x.type_string(), ", but input ", model, " is ",
+                             first.type_string(), "; they may differ only along axis ", axis);
+    }
+    if (__builtin_add_overflow(shape[axis], x.dim(axis), &shape[axis])) {
+      return InvalidArgument("the result is too large to exist");
+    }
+  }
+  return shape;
+}
+
 absl::Status Concat(int64_t given, KernelContext& context) {
   WEFT_RETURN_IF_ERROR(RequireOneType(context));
-  const Tensor& first = context.input(0);
+  int model = 0;
+  while (model + 1 < context.num_inputs() && IsPlaceholder(context.input(model))) ++model;
+  const Tensor& first = context.input(model);
   WEFT_ASSIGN_OR_RETURN(const int axis, NormalizeAxis(given, first.rank()));
-  WEFT_ASSIGN_OR_RETURN(Shape shape, ConcatShape(context, axis));
+  WEFT_ASSIGN_OR_RETURN(Shape shape, JoinedShape(context, model, axis, /*lenient=*/true));
   WEFT_ASSIGN_OR_RETURN(Tensor * out, context.AllocateOutput(0, first.dtype(), std::move(shape)));
   if (out->size() == 0) return absl::OkStatus();
 
@@ -235,7 +261,7 @@ absl::Status Concat(int64_t given, KernelContext& context) {
     for (int64_t row = begin / row_bytes, at = row * row_bytes; at < end; ++row) {
       for (int i = 0; i < context.num_inputs(); ++i) {
         const Tensor& x = context.input(i);
-        const int64_t piece = x.dim(axis) * unit;
+        const int64_t piece = x.size() == 0 ? 0 : x.dim(axis) * unit;
         const int64_t from = std::max(at, begin);
         const int64_t to = std::min(at + piece, end);
         if (from < to) {
@@ -257,21 +283,7 @@ KernelOr CreateConcat(KernelSetup& setup) {
 }  // namespace
 
 absl::StatusOr<Shape> ConcatShape(const KernelContext& context, int axis) {
-  const Tensor& first = context.input(0);
-  Shape shape = first.shape();
-  for (int i = 1; i < context.num_inputs(); ++i) {
-    const Tensor& x = context.input(i);
-    bool fits = x.rank() == first.rank();
-    for (int a = 0; fits && a < x.rank(); ++a) fits = a == axis || x.dim(a) == first.dim(a);
-    if (!fits) {
-      return InvalidArgument("input ", i, " is ", x.type_string(), ", but input 0 is ",
-                             first.type_string(), "; they may differ only along axis ", axis);
-    }
-    if (__builtin_add_overflow(shape[axis], x.dim(axis), &shape[axis])) {
-      return InvalidArgument("the result is too large to exist");
-    }
-  }
-  return shape;
+  return JoinedShape(context, 0, axis, /*lenient=*/false);
 }
 
 void RegisterStridedCopies(KernelRegistry& registry, const StridedCopy& copy) {

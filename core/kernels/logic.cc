@@ -21,13 +21,13 @@ KernelOr MakePredicate(const TypedLoops& loops) {
 }
 
 KernelDef Predicate(std::string op, int inputs, const TypedLoops& loops) {
-  return PureOp(std::move(op), inputs, inputs,
-                [loops](KernelSetup&) { return MakePredicate(loops); });
+  const auto create = [loops](KernelSetup&) { return MakePredicate(loops); };
+  return Taking(loops.Types(), PureOp(std::move(op), inputs, inputs, create));
 }
 
 template <typename Function>
-TypedLoops ComparisonLoops() {
-  TypedLoops loops = BinaryLoops<Function>(MapRow<Function, float, float>);
+TypedLoops ComparisonLoops(RowLoop float32) {
+  TypedLoops loops = BinaryLoops<Function>(float32);
   loops.boolean = MapRow<Function, bool, bool>;
   return loops;
 }
@@ -84,18 +84,21 @@ absl::Status Where(KernelContext& context) {
 }  // namespace
 
 void RegisterLogic(KernelRegistry& registry) {
-  registry.Register(Predicate("Equal", 2, ComparisonLoops<std::equal_to<>>()));
-  registry.Register(Predicate("Less", 2, ComparisonLoops<std::less<>>()));
-  registry.Register(Predicate("LessOrEqual", 2, ComparisonLoops<std::less_equal<>>()));
-  registry.Register(Predicate("Greater", 2, ComparisonLoops<std::greater<>>()));
-  registry.Register(Predicate("GreaterOrEqual", 2, ComparisonLoops<std::greater_equal<>>()));
+  const FloatLoops& fast = BestFloatLoops();
+  registry.Register(Predicate("Equal", 2, ComparisonLoops<std::equal_to<>>(fast.equal)));
+  registry.Register(Predicate("Less", 2, ComparisonLoops<std::less<>>(fast.less)));
+  registry.Register(
+      Predicate("LessOrEqual", 2, ComparisonLoops<std::less_equal<>>(fast.less_equal)));
+  registry.Register(Predicate("Greater", 2, ComparisonLoops<std::greater<>>(fast.greater)));
+  registry.Register(
+      Predicate("GreaterOrEqual", 2, ComparisonLoops<std::greater_equal<>>(fast.greater_equal)));
   registry.Register(Predicate("And", 2, LogicLoops<std::logical_and<>>()));
   registry.Register(Predicate("Or", 2, LogicLoops<std::logical_or<>>()));
   registry.Register(Predicate("Xor", 2, LogicLoops<std::not_equal_to<>>()));
   registry.Register(Predicate("Not", 1, {.boolean = MapRow<std::logical_not<>, bool>}));
   using IsNanDouble = decltype([](double x) { return std::isnan(x); });
-  registry.Register(Predicate("IsNaN", 1, {BestFloatLoops().is_nan, MapRow<IsNanDouble, double>}));
-  registry.Register(PureOp("IsInf", 1, 1, CreateIsInf));
+  registry.Register(Predicate("IsNaN", 1, {fast.is_nan, MapRow<IsNanDouble, double>}));
+  registry.Register(Taking(kFloatTypes, PureOp("IsInf", 1, 1, CreateIsInf)));
   registry.Register(PureOp("Where", 3, 3, Stateless(Where)));
 }
 

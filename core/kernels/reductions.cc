@@ -1,43 +1,28 @@
-// ReduceSum, ReduceMean, ReduceProd, ReduceMin, ReduceMax, ArgMin, ArgMax and CumSum.
+// The Reduce operators.
 //
 // Each result is computed by one thread in a fixed order, so it does not depend on the team's size.
 
+#include "core/kernels/reductions.h"
+
 #include <algorithm>
+#include <cmath>
 #include <cstring>
+#include <functional>
 #include <limits>
 #include <type_traits>
 
+#include "absl/strings/str_join.h"
 #include "core/base/parallel_for.h"
-#include "core/kernels/elementwise.h"
+#include "core/kernels/cast.h"
+#include "core/kernels/element_types.h"
 #include "core/kernels/families.h"
+#include "core/kernels/lines.h"
 #include "core/kernels/scalar_math.h"
+#include "core/kernels/shared_loops.h"
 #include "core/kernels/strided.h"
 
 namespace weft::kernels {
 namespace {
-
-// A tensor seen as [outer, length, inner], where the middle axis is the one worked along.
-struct Lines {
-  Lines(std::span<const int64_t> shape, size_t begin, size_t end)
-      : outer(Product(shape, 0, begin)),
-        length(Product(shape, begin, end)),
-        inner(Product(shape, end, shape.size())) {}
-
-  // The offset of the first element of line `line`, of the outer * inner along the middle axis.
-  int64_t Start(int64_t line) const { return (line / inner * length * inner) + (line % inner); }
-
-  int64_t outer;
-  int64_t length;
-  int64_t inner;
-};
-
-Shape ReducedShape(const Shape& shape, AxisSet axes, bool keep_dims) {
-  Shape reduced;
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (!axes[axis] || keep_dims) reduced.push_back(axes[axis] ? 1 : shape[axis]);
-  }
-  return reduced;
-}
 
 template <typename Function, typename T>
 constexpr T IdentityOf() {
@@ -58,31 +43,36 @@ void FoldRow(const void* in, int64_t count, void* out) {
   *static_cast<T*>(out) = result;
 }
 
-struct Reducer {
-  FoldLoop Fold(DType dtype) const {
-    if (dtype == DType::kFloat32) return float32;
-    if (dtype == DType::kFloat64) return float64;
-    if (dtype == DType::kInt32) return int32;
-    return dtype == DType::kInt64 ? int64 : boolean;
-  }
-
-  TypedLoops combine;
-  FoldLoop float32, float64, int32, int64, boolean;
-  bool mean = false;
+// One way to combine elements of one type.
+struct Folding {
+  RowLoop combine;
+  FoldLoop fold;
 };
 
+template <typename Function, typename T>
+constexpr Folding kFolding = {MapRow<Function, T, T>, FoldRow<Function, T>};
+
 template <typename Function>
-Reducer ReducerOf(RowLoop combine, FoldLoop fold) {
-  Reducer reducer = {BinaryLoops<Function>(combine), fold, FoldRow<Function, double>,
-                     FoldRow<Function, int32_t>, FoldRow<Function, int64_t>};
+absl::StatusOr<Folding> FoldingFor(DType dtype, const TypedLoops& combine, FoldLoop float32) {
+  // These are not left to widening, which would get the result for no elements wrong.
   if constexpr (std::is_same_v<Function, Least> || std::is_same_v<Function, Greatest>) {
-    reducer.combine.boolean = MapRow<Function, bool, bool>;
-    reducer.boolean = FoldRow<Function, bool>;
+    if (dtype == DType::kBool) return kFolding<Function, bool>;
+    if (dtype == DType::kInt8) return kFolding<Function, int8_t>;
+    if (dtype == DType::kUint8) return kFolding<Function, uint8_t>;
+    if (dtype == DType::kInt16) return kFolding<Function, int16_t>;
+    if (dtype == DType::kUint16) return kFolding<Function, uint16_t>;
   }
-  return reducer;
+  Folding folding = {.fold = float32};
+  WEFT_ASSIGN_OR_RETURN(folding.combine, combine.For(dtype));
+  WEFT_RETURN_IF_ERROR(WithWideType(dtype, [&]<typename T>(T) {
+    if constexpr (!std::is_same_v<T, float>) folding.fold = FoldRow<Function, T>;
+    return absl::OkStatus();
+  }));
+  return folding;
 }
 
-void ReduceLines(const Tensor& x, Lines lines, RowLoop combine, FoldLoop fold, Tensor& out) {
+void ReduceLines(const Tensor& x, Lines lines, Folding folding, Tensor& out) {
+  const auto [combine, fold] = folding;
   const auto width = static_cast<int64_t>(SizeOf(x.dtype()));
   ParallelFor(0, out.size(), GrainFor(lines.length), [&](int64_t begin, int64_t end) {
     if (lines.inner == 1 || lines.length == 0) {
@@ -108,8 +98,10 @@ void ReduceLines(const Tensor& x, Lines lines, RowLoop combine, FoldLoop fold, T
 }
 
 // Reduces a tensor whose `axes` may not be neighbours. If not, a copy first puts them last.
-absl::Status ReduceAxes(const Tensor& x, AxisSet axes, RowLoop combine, FoldLoop fold,
+absl::Status ReduceAxes(const Tensor& x, AxisSet axes, const absl::StatusOr<Folding>& folding,
                         Allocator& allocator, Tensor& out) {
+  WEFT_RETURN_IF_ERROR(folding.status());
+  if (out.size() == 0) return absl::OkStatus();
   int begin = 0;
   int end = x.rank();
   const auto is_reduced = [&](int axis) { return axes[axis] && x.dim(axis) != 1; };
@@ -118,7 +110,7 @@ absl::Status ReduceAxes(const Tensor& x, AxisSet axes, RowLoop combine, FoldLoop
   bool adjacent = true;
   for (int axis = begin; axis < end; ++axis) adjacent &= axes[axis] || x.dim(axis) == 1;
   if (adjacent) {
-    ReduceLines(x, Lines(x.shape(), begin, end), combine, fold, out);
+    ReduceLines(x, Lines(x.shape(), begin, end), *folding, out);
     return absl::OkStatus();
   }
   const Shape dense = StridesOf(x.shape());
@@ -133,157 +125,171 @@ absl::Status ReduceAxes(const Tensor& x, AxisSet axes, RowLoop combine, FoldLoop
   }
   WEFT_ASSIGN_OR_RETURN(Tensor moved, Tensor::Allocate(x.dtype(), shape, allocator));
   CopyStrided(x, 0, shape, strides, moved);
-  ReduceLines(moved, Lines(shape, shape.size() - axes.count(), shape.size()), combine, fold, out);
+  ReduceLines(moved, Lines(shape, shape.size() - axes.count(), shape.size()), *folding, out);
   return absl::OkStatus();
+}
+
+// Each of these fills `out`, which has the type of `x` and an element for each result.
+using Reduction = absl::Status (*)(const Tensor& x, AxisSet axes, Allocator& allocator,
+                                   Tensor& out);
+
+absl::Status ProductOf(const Tensor& x, AxisSet axes, Allocator& allocator, Tensor& out) {
+  const auto folding =
+      FoldingFor<Times>(x.dtype(), SharedLoops::Get().multiply, BestFloatLoops().fold_product);
+  return ReduceAxes(x, axes, folding, allocator, out);
+}
+
+absl::Status MinOf(const Tensor& x, AxisSet axes, Allocator& allocator, Tensor& out) {
+  const auto folding =
+      FoldingFor<Least>(x.dtype(), SharedLoops::Get().min, BestFloatLoops().fold_min);
+  return ReduceAxes(x, axes, folding, allocator, out);
+}
+
+absl::Status MaxOf(const Tensor& x, AxisSet axes, Allocator& allocator, Tensor& out) {
+  const auto folding =
+      FoldingFor<Greatest>(x.dtype(), SharedLoops::Get().max, BestFloatLoops().fold_max);
+  return ReduceAxes(x, axes, folding, allocator, out);
 }
 
 // The mean of nothing is a NaN, or 0 for integers.
-template <typename T>
-absl::Status DivideBy(int64_t count, Tensor& sums) {
-  for (T& sum : sums.mutable_values<T>()) {
-    if constexpr (std::is_integral_v<T>) {
-      sum = static_cast<T>(sum / std::max<int64_t>(count, 1));
-    } else {
-      sum /= static_cast<T>(count);
+absl::Status MeanOf(const Tensor& x, AxisSet axes, Allocator& allocator, Tensor& out) {
+  WEFT_RETURN_IF_ERROR(SumOf(x, axes, allocator, out));
+  return WithWideType(x.dtype(), [&]<typename T>(T) {
+    const int64_t count = x.size() / std::max<int64_t>(out.size(), 1);
+    for (T& sum : out.mutable_values<T>()) {
+      if constexpr (std::is_integral_v<T>) {
+        sum = static_cast<T>(sum / std::max<int64_t>(count, 1));
+      } else {
+        sum /= static_cast<T>(count);
+      }
     }
-  }
+    return absl::OkStatus();
+  });
+}
+
+absl::Status Apply(const TypedLoops& loops, std::initializer_list<const Tensor*> inputs,
+                   Tensor& out) {
+  WEFT_ASSIGN_OR_RETURN(const RowLoop loop, loops.For(out.dtype()));
+  RunRows(loop, inputs, out);
   return absl::OkStatus();
 }
 
-absl::Status Reduce(const Reducer& reducer, AxisSet axes, bool keep_dims, KernelContext& context) {
-  const Tensor& x = context.input(0);
-  WEFT_ASSIGN_OR_RETURN(const RowLoop combine, reducer.combine.For(x.dtype()));
+absl::Status L1Of(const Tensor& x, AxisSet axes, Allocator& allocator, Tensor& out) {
+  WEFT_ASSIGN_OR_RETURN(Tensor terms, Tensor::Allocate(x.dtype(), x.shape(), allocator));
+  WEFT_RETURN_IF_ERROR(Apply(SharedLoops::Get().abs, {&x}, terms));
+  return SumOf(terms, axes, allocator, out);
+}
+
+absl::Status SumSquareOf(const Tensor& x, AxisSet axes, Allocator& allocator, Tensor& out) {
+  WEFT_ASSIGN_OR_RETURN(Tensor terms, Tensor::Allocate(x.dtype(), x.shape(), allocator));
+  WEFT_RETURN_IF_ERROR(Apply(SharedLoops::Get().multiply, {&x, &x}, terms));
+  return SumOf(terms, axes, allocator, out);
+}
+
+absl::Status L2Of(const Tensor& x, AxisSet axes, Allocator& allocator, Tensor& out) {
+  WEFT_RETURN_IF_ERROR(SumSquareOf(x, axes, allocator, out));
+  return Apply(SharedLoops::Get().sqrt, {&out}, out);
+}
+
+absl::Status LogSumOf(const Tensor& x, AxisSet axes, Allocator& allocator, Tensor& out) {
+  WEFT_RETURN_IF_ERROR(SumOf(x, axes, allocator, out));
+  return Apply(SharedLoops::Get().log, {&out}, out);
+}
+
+// The greatest term is taken out first, so that no exponential overflows.
+absl::Status LogSumExpOf(const Tensor& x, AxisSet axes, Allocator& allocator, Tensor& out) {
+  using FiniteOrZero = decltype([](auto value) { return std::isfinite(value) ? value : 0; });
+  const SharedLoops& loops = SharedLoops::Get();
   WEFT_ASSIGN_OR_RETURN(
-      Tensor * out, context.AllocateOutput(0, x.dtype(), ReducedShape(x.shape(), axes, keep_dims)));
-  if (out->size() == 0) return absl::OkStatus();
+      Tensor peaks,
+      Tensor::Allocate(x.dtype(), ReducedShape(x.shape(), axes, /*keep_dims=*/true), allocator));
+  WEFT_RETURN_IF_ERROR(MaxOf(x, axes, allocator, peaks));
   WEFT_RETURN_IF_ERROR(
-      ReduceAxes(x, axes, combine, reducer.Fold(x.dtype()), context.allocator(), *out));
-  if (!reducer.mean) return absl::OkStatus();
-  return WithNumberType(x.dtype(),
-                        [&]<typename T>(T) { return DivideBy<T>(x.size() / out->size(), *out); });
+      Apply({MapRow<FiniteOrZero, float>, MapRow<FiniteOrZero, double>}, {&peaks}, peaks));
+  WEFT_ASSIGN_OR_RETURN(Tensor terms, Tensor::Allocate(x.dtype(), x.shape(), allocator));
+  WEFT_RETURN_IF_ERROR(Apply(loops.subtract, {&x, &peaks}, terms));
+  WEFT_RETURN_IF_ERROR(Apply(loops.exp, {&terms}, terms));
+  WEFT_RETURN_IF_ERROR(LogSumOf(terms, axes, allocator, out));
+  peaks = peaks.View(out.shape());
+  return Apply(loops.add, {&out, &peaks}, out);
 }
 
-// The axes are an input from `input_opset` on.
-void RegisterReduce(KernelRegistry& registry, const char* op, int input_opset,
-                    const Reducer& reducer) {
-  const auto create = [=](KernelSetup& setup) -> KernelOr {
-    WEFT_ASSIGN_OR_RETURN(const auto argument, IntsArgument::Create(setup, "axes", 1, input_opset));
-    WEFT_ASSIGN_OR_RETURN(const bool keep_dims, ReadFlag(setup, "keepdims", true));
-    WEFT_ASSIGN_OR_RETURN(const bool noop, ReadFlag(setup, "noop_with_empty_axes", false));
-    return MakeKernel([=](KernelContext& context) -> absl::Status {
-      const int rank = context.input(0).rank();
-      WEFT_ASSIGN_OR_RETURN(const Shape listed, argument.Read(context));
-      WEFT_ASSIGN_OR_RETURN(AxisSet axes, NormalizeAxes(listed, rank));
-      if (listed.empty() && !noop) axes = (uint64_t{1} << rank) - 1;
-      return Reduce(reducer, axes, keep_dims, context);
-    });
-  };
-  registry.Register(PureOp(op, 1, 1, create));
-  registry.Register(Since(input_opset, PureOp(op, 1, 2, create)));
-}
-
-struct Search {
-  bool greatest;
-  bool last;  // Of equal elements.
+struct Reducer {
+  const char* op;
+  Reduction reduce;
+  std::span<const DType> types = kWideTypes;
+  bool keeps_one = false;  // The result for one element is that element.
+  bool real = false;       // Integers are computed as float64.
+  int input_opset = 18;    // From which the axes are an input.
 };
 
-// As in NumPy, a NaN is both the least and the greatest.
-template <typename T>
-int64_t FindExtreme(const T* x, int64_t length, int64_t stride, Search search) {
-  const int64_t step = search.last ? -1 : 1;
-  int64_t found = search.last ? length - 1 : 0;
-  T best = x[found * stride];
-  for (int64_t i = found + step; i >= 0 && i < length && !IsNan(best); i += step) {
-    const T value = x[i * stride];
-    if (search.greatest ? value <= best : value >= best) continue;
-    best = value;
-    found = i;
+absl::Status Reduce(const Reducer& reducer, AxisSet axes, bool keep_dims, KernelContext& context) {
+  const Tensor& x = context.input(0);
+  if (std::ranges::count(reducer.types, x.dtype()) == 0) {
+    return UnsupportedType(x.dtype(), absl::StrJoin(reducer.types, ", "));
   }
-  return found;
+  Allocator& allocator = context.allocator();
+  Shape shape = ReducedShape(x.shape(), axes, keep_dims);
+  if (reducer.keeps_one && NumElements(shape) == x.size()) {
+    context.SetOutput(0, x.View(std::move(shape)));
+    return absl::OkStatus();
+  }
+  if (!reducer.real || IsReal(x.dtype())) {
+    WEFT_ASSIGN_OR_RETURN(Tensor * out, context.AllocateOutput(0, x.dtype(), std::move(shape)));
+    return reducer.reduce(x, axes, allocator, *out);
+  }
+  WEFT_ASSIGN_OR_RETURN(const Tensor real, Convert(x, DType::kFloat64, allocator));
+  WEFT_ASSIGN_OR_RETURN(Tensor out, Tensor::Allocate(DType::kFloat64, std::move(shape), allocator));
+  WEFT_RETURN_IF_ERROR(reducer.reduce(real, axes, allocator, out));
+  return SetConverted(context, 0, out, x.dtype());
 }
 
-absl::Status ArgExtreme(int64_t given, bool keep_dims, Search search, KernelContext& context) {
-  const Tensor& x = context.input(0);
-  WEFT_ASSIGN_OR_RETURN(const int axis, NormalizeAxis(given, x.rank()));
-  const Lines lines(x.shape(), axis, axis + 1);
-  Shape shape = ReducedShape(x.shape(), AxisSet().set(axis), keep_dims);
-  if (lines.length == 0 && NumElements(shape) > 0) {
-    return InvalidArgument("axis ", axis, " of ", x.type_string(), " has no element to choose");
-  }
-  WEFT_ASSIGN_OR_RETURN(Tensor * out, context.AllocateOutput(0, DType::kInt64, std::move(shape)));
-  return WithNumberType(x.dtype(), [&]<typename T>(T) {
-    ParallelFor(0, out->size(), GrainFor(lines.length), [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        out->mutable_data<int64_t>()[i] =
-            FindExtreme(x.data<T>() + lines.Start(i), lines.length, lines.inner, search);
-      }
-    });
-    return absl::OkStatus();
+KernelOr CreateReduce(const Reducer& reducer, KernelSetup& setup) {
+  WEFT_ASSIGN_OR_RETURN(const auto argument,
+                        IntsArgument::Create(setup, "axes", 1, reducer.input_opset));
+  WEFT_ASSIGN_OR_RETURN(const bool keep_dims, ReadFlag(setup, "keepdims", true));
+  WEFT_ASSIGN_OR_RETURN(const bool noop, ReadFlag(setup, "noop_with_empty_axes", false));
+  return MakeKernel([=](KernelContext& context) -> absl::Status {
+    const int rank = context.input(0).rank();
+    WEFT_ASSIGN_OR_RETURN(const Shape listed, argument.Read(context));
+    WEFT_ASSIGN_OR_RETURN(AxisSet axes, NormalizeAxes(listed, rank));
+    if (listed.empty() && !noop) axes = (uint64_t{1} << rank) - 1;
+    return Reduce(reducer, axes, keep_dims, context);
   });
 }
 
-KernelFactory Searching(bool greatest) {
-  return [greatest](KernelSetup& setup) -> KernelOr {
-    WEFT_ASSIGN_OR_RETURN(const int64_t axis, setup.attributes().Get<int64_t>("axis", 0));
-    WEFT_ASSIGN_OR_RETURN(const bool keep_dims, ReadFlag(setup, "keepdims", true));
-    WEFT_ASSIGN_OR_RETURN(const bool last, ReadFlag(setup, "select_last_index", false));
-    return MakeKernel([=](KernelContext& context) {
-      return ArgExtreme(axis, keep_dims, {greatest, last}, context);
-    });
-  };
-}
-
-// Scans one [length, inner] block, a row at a time.
-template <typename T>
-void Accumulate(const T* x, Lines lines, bool exclusive, bool reverse, T* out) {
-  const int64_t step = reverse ? -lines.inner : lines.inner;
-  const int64_t lag = exclusive ? step : 0;
-  int64_t row = reverse ? (lines.length - 1) * lines.inner : 0;
-  for (int64_t i = row; i < row + lines.inner; ++i) out[i] = exclusive ? 0 : x[i];
-  for (int64_t n = 1; n < lines.length; ++n) {
-    row += step;
-    for (int64_t i = row; i < row + lines.inner; ++i) out[i] = Plus{}(out[i - step], x[i - lag]);
-  }
-}
-
-absl::Status CumSum(bool exclusive, bool reverse, KernelContext& context) {
-  const Tensor& x = context.input(0);
-  WEFT_ASSIGN_OR_RETURN(const int64_t given, ReadInt(context.input(1), "axis"));
-  WEFT_ASSIGN_OR_RETURN(const int axis, NormalizeAxis(given, x.rank()));
-  WEFT_ASSIGN_OR_RETURN(Tensor * out, context.AllocateOutput(0, x.dtype(), x.shape()));
-  const Lines lines(x.shape(), axis, axis + 1);
-  const int64_t block = lines.length * lines.inner;
-  return WithNumberType(x.dtype(), [&]<typename T>(T) {
-    ParallelFor(0, block == 0 ? 0 : lines.outer, GrainFor(block), [&](int64_t begin, int64_t end) {
-      for (int64_t at = begin * block; at < end * block; at += block) {
-        Accumulate(x.data<T>() + at, lines, exclusive, reverse, out->mutable_data<T>() + at);
-      }
-    });
-    return absl::OkStatus();
-  });
-}
-
-KernelOr CreateCumSum(KernelSetup& setup) {
-  WEFT_ASSIGN_OR_RETURN(const bool exclusive, ReadFlag(setup, "exclusive", false));
-  WEFT_ASSIGN_OR_RETURN(const bool reverse, ReadFlag(setup, "reverse", false));
-  return MakeKernel([=](KernelContext& context) { return CumSum(exclusive, reverse, context); });
-}
+constexpr DType kOrderedTypes[] = {DType::kFloat32, DType::kFloat64, DType::kInt8,  DType::kInt16,
+                                   DType::kInt32,   DType::kInt64,   DType::kUint8, DType::kUint16,
+                                   DType::kUint32,  DType::kUint64,  DType::kBool};
 
 }  // namespace
 
+absl::Status SumOf(const Tensor& x, AxisSet axes, Allocator& allocator, Tensor& out) {
+  const auto folding =
+      FoldingFor<Plus>(x.dtype(), SharedLoops::Get().add, BestFloatLoops().fold_sum);
+  return ReduceAxes(x, axes, folding, allocator, out);
+}
+
 void RegisterReductions(KernelRegistry& registry) {
-  const FloatLoops& fast = BestFloatLoops();
-  const Reducer sum = ReducerOf<Plus>(fast.add, fast.fold_sum);
-  Reducer mean = sum;
-  mean.mean = true;
-  RegisterReduce(registry, "ReduceSum", 13, sum);
-  RegisterReduce(registry, "ReduceMean", 18, mean);
-  RegisterReduce(registry, "ReduceProd", 18, ReducerOf<Times>(fast.multiply, fast.fold_product));
-  RegisterReduce(registry, "ReduceMin", 18, ReducerOf<Least>(fast.min, fast.fold_min));
-  RegisterReduce(registry, "ReduceMax", 18, ReducerOf<Greatest>(fast.max, fast.fold_max));
-  registry.Register(PureOp("ArgMin", 1, 1, Searching(/*greatest=*/false)));
-  registry.Register(PureOp("ArgMax", 1, 1, Searching(/*greatest=*/true)));
-  registry.Register(PureOp("CumSum", 2, 2, CreateCumSum));
+  const Reducer reducers[] = {
+      {.op = "ReduceSum", .reduce = SumOf, .keeps_one = true, .input_opset = 13},
+      {.op = "ReduceMean", .reduce = MeanOf, .keeps_one = true},
+      {.op = "ReduceProd", .reduce = ProductOf, .keeps_one = true},
+      {.op = "ReduceMin", .reduce = MinOf, .types = kOrderedTypes, .keeps_one = true},
+      {.op = "ReduceMax", .reduce = MaxOf, .types = kOrderedTypes, .keeps_one = true},
+      {.op = "ReduceL1", .reduce = L1Of},
+      {.op = "ReduceSumSquare", .reduce = SumSquareOf},
+      {.op = "ReduceL2", .reduce = L2Of, .real = true},
+      {.op = "ReduceLogSum", .reduce = LogSumOf, .real = true},
+      {.op = "ReduceLogSumExp", .reduce = LogSumExpOf, .real = true},
+  };
+  for (const Reducer& reducer : reducers) {
+    KernelDef def =
+        Taking(reducer.types, PureOp(reducer.op, 1, 1, std::bind_front(CreateReduce, reducer)));
+    registry.Register(def);
+    def.max_inputs = 2;
+    registry.Register(Since(reducer.input_opset, def));
+  }
 }
 
 }  // namespace weft::kernels

@@ -34,6 +34,13 @@ bool IsNan(T value) {
   return false;
 }
 
+// Dividing the least signed integer by -1 overflows, which the processor reports with a signal.
+template <typename T>
+bool DivisionMayTrap(T divisor) {
+  if constexpr (std::is_integral_v<T> && std::is_signed_v<T>) return divisor == -1;
+  return false;
+}
+
 // These give a NaN if either operand is one.
 struct Least {
   template <typename T>

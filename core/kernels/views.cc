@@ -26,22 +26,21 @@ absl::Status Identity(KernelContext& context) {
   return absl::OkStatus();
 }
 
-absl::Status RequireNothingDropped(KernelContext& context) {
-  const Tensor& training = context.input(2);
+absl::Status RequireNothingDropped(const Tensor& ratio, const Tensor& training) {
   if (!training) return absl::OkStatus();
   WEFT_RETURN_IF_ERROR(RequireScalar(training, DType::kBool, "training_mode"));
   if (*training.data<uint8_t>() == 0) return absl::OkStatus();
-  if (const Tensor& given = context.input(1); given && given.size() == 1) {
-    WEFT_ASSIGN_OR_RETURN(const Tensor ratio, Convert(given, DType::kFloat64, context.allocator()));
-    if (*ratio.data<double>() == 0) return absl::OkStatus();
-  }
+  if (ratio && ReadNumber(ratio, "ratio").value_or(1) == 0) return absl::OkStatus();
   return InvalidArgument(
       "training_mode is true, and random dropout is not supported; export the model for inference");
 }
 
 KernelOr CreateDropout(KernelSetup& setup) {
+  WEFT_ASSIGN_OR_RETURN(const Tensor ratio, setup.Constant(1));
+  WEFT_ASSIGN_OR_RETURN(const Tensor training, setup.Constant(2));
+  if (ratio || !setup.has_input(1)) WEFT_RETURN_IF_ERROR(RequireNothingDropped(ratio, training));
   return MakeKernel([bool_mask = setup.opset() >= 10](KernelContext& context) -> absl::Status {
-    WEFT_RETURN_IF_ERROR(RequireNothingDropped(context));
+    WEFT_RETURN_IF_ERROR(RequireNothingDropped(context.input(1), context.input(2)));
     const Tensor& x = context.input(0);
     if (context.has_output(1)) {
       WEFT_ASSIGN_OR_RETURN(Tensor mask,
