@@ -23,7 +23,7 @@ namespace weft::comm {
 
 // Hosts of different versions refuse each other. So that they can say why, the start of a Hello and
 // the whole of a Refusal never change.
-inline constexpr uint32_t kProtocolVersion = 2;
+inline constexpr uint32_t kProtocolVersion = 3;
 
 inline constexpr uint32_t kMaxWorkers = 4096;
 inline constexpr uint32_t kMaxTransports = 64;

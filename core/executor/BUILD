@@ -2,6 +2,7 @@ package(default_visibility = [
     "//core:__pkg__",
     "//core/kernels:__subpackages__",
     "//core/session:__subpackages__",
+    "//core/training:__subpackages__",
     "//plugins/cuda:__subpackages__",
 ])
 
@@ -14,6 +15,7 @@ cc_library(
     hdrs = [
         "kernel.h",
         "kernel_registry.h",
+        "state_ops.h",
         "step_state.h",
     ],
     deps = [
@@ -73,7 +75,11 @@ cc_library(
         "program.h",
         "scheduler.h",
     ],
-    deps = [":kernel"],
+    deps = [
+        ":kernel",
+        "//core/base:trace",
+        "//core/graph:subgraphs",
+    ],
 )
 
 cc_library(
@@ -83,6 +89,23 @@ cc_library(
     deps = [
         ":scheduler",
         "//core/graph:collective_ops",
+        "//core/graph:type_check",
+    ],
+)
+
+cc_library(
+    name = "control_flow",
+    srcs = [
+        "body.cc",
+        "body.h",
+        "control_flow.cc",
+        "slices.cc",
+        "slices.h",
+    ],
+    hdrs = ["control_flow.h"],
+    deps = [
+        ":scheduler",
+        "//core/graph:subgraphs",
     ],
 )
 

@@ -1,12 +1,31 @@
 #include "core/executor/evaluate.h"
 
+#include <algorithm>
 #include <utility>
 
+#include "absl/strings/str_join.h"
 #include "core/base/status.h"
 #include "core/executor/scheduler.h"
 #include "core/graph/collective_ops.h"
 
 namespace weft {
+namespace {
+
+const KernelDef* FindKernel(const KernelRegistry& registry, const Node& node) {
+  return registry.Find(node.domain, node.op, node.opset);
+}
+
+bool IsPure(const KernelRegistry& registry, const Node& node) {
+  for (const auto& [name, body] : node.subgraphs) {
+    for (const Node& inner : body->nodes) {
+      if (!IsPure(registry, inner)) return false;
+    }
+  }
+  const KernelDef* def = FindKernel(registry, node);
+  return def != nullptr && def->pure;
+}
+
+}  // namespace
 
 absl::StatusOr<std::vector<Tensor>> EvaluateGraph(const KernelRegistry& registry, Graph graph,
                                                   std::span<const Tensor> inputs) {
@@ -54,22 +73,32 @@ absl::StatusOr<std::vector<Tensor>> EvaluateNode(const KernelRegistry& registry,
 }
 
 KernelCatalog CatalogOf(const KernelRegistry& registry) {
-  const auto find = [&registry](const Node& node) {
-    return registry.Find(node.domain, node.op, node.opset);
-  };
   return {
       // A session adds the kernels of collectives, once it knows their ranks.
       .has_kernel =
-          [find](const Node& node) { return find(node) != nullptr || IsCollective(node); },
-      .is_pure =
-          [find](const Node& node) {
-            const KernelDef* def = find(node);
-            return def != nullptr && def->pure;
+          [&registry](const Node& node) {
+            return FindKernel(registry, node) != nullptr || IsCollective(node);
           },
+      .is_pure = [&registry](const Node& node) { return IsPure(registry, node); },
       .evaluate =
           [&registry](const Node& node, std::span<const Tensor> inputs) {
             return EvaluateNode(registry, node, inputs);
           },
+  };
+}
+
+TypeCheck TypeCheckOf(const KernelRegistry& registry) {
+  return [&registry](const Node& node, std::span<const DType> inputs) {
+    const KernelDef* def = FindKernel(registry, node);
+    if (def == nullptr || def->types.empty() || def->typed_input < 0 ||
+        def->typed_input >= std::ssize(inputs)) {
+      return absl::OkStatus();
+    }
+    const DType dtype = inputs[def->typed_input];
+    if (dtype == DType::kUnknown || std::ranges::count(def->types, dtype) > 0) {
+      return absl::OkStatus();
+    }
+    return InvalidArgument(dtype, " is not supported, only ", absl::StrJoin(def->types, ", "));
   };
 }
 

@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "core/executor/kernel_registry.h"
 #include "core/graph/graph.h"
+#include "core/graph/type_check.h"
 
 namespace weft {
 
@@ -22,6 +23,9 @@ absl::StatusOr<std::vector<Tensor>> EvaluateNode(const KernelRegistry& registry,
 
 // Answers graph passes' questions from `registry`, which must outlive the result.
 KernelCatalog CatalogOf(const KernelRegistry& registry);
+
+// Likewise, from each KernelDef's `types`.
+TypeCheck TypeCheckOf(const KernelRegistry& registry);
 
 }  // namespace weft
 

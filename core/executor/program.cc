@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "core/base/status.h"
 #include "core/executor/guarded_call.h"
+#include "core/graph/subgraphs.h"
 
 namespace weft {
 namespace {
@@ -17,10 +18,23 @@ using internal::Slot;
 Slot SlotOf(ValueId id) { return id + 1; }
 static_assert(kNoValue + 1 == 0);
 
-class NodeSetup final : public KernelSetup {
+// What a program is being compiled from.
+struct Source {
+  const Graph& graph;
+  const KernelRegistry& registry;
+  const Cancellation& cancellation;
+};
+
+class NodeSetup final : public internal::ProgramSetup {
  public:
-  NodeSetup(const Graph& graph, const Node& node, internal::NodeBindings& bindings)
-      : graph_(graph), node_(node), bindings_(bindings) {}
+  NodeSetup(const Source& source, const Node& node, internal::NodeBindings& bindings)
+      : source_(source), node_(node), bindings_(bindings) {}
+
+  const Node& node() const override { return node_; }
+
+  absl::StatusOr<std::shared_ptr<const Program>> Compile(Graph body) const override {
+    return Program::Compile(std::move(body), source_.registry, source_.cancellation);
+  }
 
   const std::string& node_name() const override { return node_.name; }
   int opset() const override { return node_.opset; }
@@ -34,7 +48,7 @@ class NodeSetup final : public KernelSetup {
 
   DType input_dtype(int index) const override {
     if (!has_input(index)) return DType::kUnknown;
-    const Value& value = graph_.values[node_.inputs[index]];
+    const Value& value = source_.graph.values[node_.inputs[index]];
     return value.weight ? value.weight->dtype : value.dtype;
   }
 
@@ -42,7 +56,7 @@ class NodeSetup final : public KernelSetup {
   // gathers from, the pages that packing touched do not stay resident.
   absl::StatusOr<Tensor> Constant(int index) override {
     if (!has_input(index)) return Tensor();
-    const std::optional<Weight>& weight = graph_.values[node_.inputs[index]].weight;
+    const std::optional<Weight>& weight = source_.graph.values[node_.inputs[index]].weight;
     return weight ? weight->Load() : Tensor();
   }
 
@@ -53,7 +67,7 @@ class NodeSetup final : public KernelSetup {
   }
 
  private:
-  const Graph& graph_;
+  const Source& source_;
   const Node& node_;
   internal::NodeBindings& bindings_;
 };
@@ -75,19 +89,20 @@ absl::Status CheckArity(const Node& node, const KernelDef& def) {
     return InvalidArgument("it has ", outputs, " outputs, but at most ", def.max_outputs,
                            " are supported");
   }
-  if (!node.outputs.empty() && node.outputs[0] == kNoValue) {
+  const bool all_optional = node.Is("RNN") || node.Is("GRU") || node.Is("LSTM");
+  if (!node.outputs.empty() && node.outputs[0] == kNoValue && !all_optional) {
     return InvalidArgument("its first output is missing");
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<Program::Instruction> MakeInstruction(const Graph& graph, const Node& node,
+absl::StatusOr<Program::Instruction> MakeInstruction(const Source& source, const Node& node,
                                                      const KernelDef& def) {
   WEFT_RETURN_IF_ERROR(CheckArity(node, def));
   Program::Instruction instruction;
   for (const ValueId id : node.inputs) instruction.inputs.push_back(SlotOf(id));
   for (const ValueId id : node.outputs) instruction.outputs.push_back(SlotOf(id));
-  NodeSetup setup(graph, node, instruction);
+  NodeSetup setup(source, node, instruction);
   WEFT_ASSIGN_OR_RETURN(instruction.kernel,
                         internal::GuardedCall([&] { return def.create(setup); }));
   if (instruction.kernel == nullptr) return absl::InternalError("its factory made no kernel");
@@ -102,14 +117,20 @@ absl::StatusOr<Program::Instruction> MakeInstruction(const Graph& graph, const N
   return instruction;
 }
 
+void FindMissingKernels(const Graph& graph, const KernelRegistry& registry,
+                        std::set<std::string>& missing) {
+  for (const Node& node : graph.nodes) {
+    for (const auto& [name, body] : node.subgraphs) FindMissingKernels(*body, registry, missing);
+    if (node.on_device || registry.Find(node.domain, node.op, node.opset) != nullptr) continue;
+    missing.insert(node.domain.empty() ? node.op : absl::StrCat(node.domain, ".", node.op));
+  }
+}
+
 }  // namespace
 
 absl::Status CheckKernelsExist(const Graph& graph, const KernelRegistry& registry) {
   std::set<std::string> missing;
-  for (const Node& node : graph.nodes) {
-    if (node.on_device || registry.Find(node.domain, node.op, node.opset) != nullptr) continue;
-    missing.insert(node.domain.empty() ? node.op : absl::StrCat(node.domain, ".", node.op));
-  }
+  FindMissingKernels(graph, registry, missing);
   if (missing.empty()) return absl::OkStatus();
   return absl::UnimplementedError(
       absl::StrCat("no kernel is registered for ", absl::StrJoin(missing, ", ")));
@@ -120,6 +141,7 @@ absl::StatusOr<std::shared_ptr<const Program>> Program::Compile(
     const KernelRegistry& device_kernels) {
   WEFT_RETURN_IF_ERROR(graph.Validate());
   WEFT_RETURN_IF_ERROR(CheckKernelsExist(graph, registry));
+  BindCapturedWeights(graph);
   auto program = std::make_shared<Program>();
   program->slots_.resize(graph.values.size() + 1);
   for (ValueId id = 0; id < std::ssize(graph.values); ++id) {
@@ -146,7 +168,7 @@ absl::StatusOr<std::shared_ptr<const Program>> Program::Compile(
   for (const Node& node : graph.nodes) {
     for (const ValueId id : node.inputs) last_reader[SlotOf(id)] = &node;
   }
-  for (const Node& node : graph.nodes) {
+  for (Node& node : graph.nodes) {
     WEFT_RETURN_IF_ERROR(cancellation.reason());
     const KernelDef* def =
         (node.on_device ? device_kernels : registry).Find(node.domain, node.op, node.opset);
@@ -154,12 +176,14 @@ absl::StatusOr<std::shared_ptr<const Program>> Program::Compile(
       return absl::InternalError(node.Describe() +
                                  ": the GPU's plugin claims it, but has no kernel");
     }
-    absl::StatusOr<Instruction> instruction = MakeInstruction(graph, node, *def);
+    absl::StatusOr<Instruction> instruction =
+        MakeInstruction({graph, registry, cancellation}, node, *def);
     if (!instruction.ok()) return Annotate(instruction.status(), node.Describe());
     for (const Slot slot : instruction->inputs) WEFT_RETURN_IF_ERROR(keep(slot));
     for (const ValueId id : node.inputs) {
       if (id != kNoValue && last_reader[SlotOf(id)] == &node) graph.values[id].weight.reset();
     }
+    node.subgraphs.clear();  // With the weights that were bound to them.
     program->instructions_.push_back(*std::move(instruction));
   }
   program->Link();

@@ -82,8 +82,20 @@ class Program {
   mutable std::vector<std::unique_ptr<internal::Frame>> spare_frames_;
 };
 
-// OK if every node on the CPU has a kernel. Otherwise the error lists all the operators that have
-// none.
+namespace internal {
+
+// What every factory's KernelSetup really is. The kernels of control flow need more of it.
+class ProgramSetup : public KernelSetup {
+ public:
+  virtual const Node& node() const = 0;
+  // Compiles `body` for the CPU, with the kernels that the node's own program has.
+  virtual absl::StatusOr<std::shared_ptr<const Program>> Compile(Graph body) const = 0;
+};
+
+}  // namespace internal
+
+// OK if every node on the CPU, and in its bodies, has a kernel. Otherwise the error lists all the
+// operators that have none.
 absl::Status CheckKernelsExist(const Graph& graph, const KernelRegistry& registry);
 
 }  // namespace weft

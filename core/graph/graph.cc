@@ -35,6 +35,9 @@ absl::Status Graph::Validate() const {
   for (const Node& node : nodes) {
     absl::Status status = visit(node.inputs, /*defining=*/false, /*optional=*/true);
     status.Update(visit(node.outputs, /*defining=*/true, /*optional=*/true));
+    for (const auto& [name, body] : node.subgraphs) {
+      status.Update(Annotate(body ? body->Validate() : InvalidArgument("it is null"), name));
+    }
     if (!status.ok()) return Annotate(status, node.Describe());
   }
   return Annotate(visit(outputs, /*defining=*/false, /*optional=*/false), "the graph's outputs");

@@ -4,17 +4,19 @@
 #include <bit>
 #include <concepts>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <utility>
 #include <vector>
 
 #include "core/base/status.h"
+#include "core/graph/subgraphs.h"
 
 namespace weft {
 namespace {
 
 // Changes with the layout, so that a worker of another release refuses it rather than misreads it.
-constexpr std::string_view kHeader = "weft graph 1\n";
+constexpr std::string_view kHeader = "weft graph 2\n";
 
 // Fields(coder, x) names each member of a struct once, for writing and for reading alike.
 template <typename T, typename Struct>
@@ -28,11 +30,13 @@ void Fields(auto& code, MaybeConst<Value> auto& value) {
 }
 void Fields(auto& code, MaybeConst<Node> auto& node) {
   code(node.name, node.op, node.domain, node.opset, node.inputs, node.outputs, node.attributes,
-       node.pipeline_stage);
+       node.pipeline_stage, node.subgraphs);
 }
 void Fields(auto& code, MaybeConst<Graph> auto& graph) {
   code(graph.values, graph.nodes, graph.inputs, graph.outputs);
 }
+
+using Bodies = decltype(Node::subgraphs);
 
 template <typename T>
 concept List = requires(T list) { list.emplace_back(); };
@@ -87,6 +91,13 @@ class Writer {
   void Put(const Attributes& attributes) {
     Put(std::distance(attributes.begin(), attributes.end()));
     for (const auto& [name, value] : attributes) (*this)(name, value);
+  }
+  void Put(const Bodies& bodies) {
+    Put(bodies.size());
+    for (const auto& [name, body] : bodies) {
+      Put(name);
+      Put(*body);
+    }
   }
 
   std::string out_{kHeader};
@@ -186,6 +197,15 @@ class Reader {
       attributes.Set(std::move(name), Read<Attribute>());
     }
   }
+  void Get(Bodies& bodies) {
+    for (auto count = Read<uint64_t>(); count > 0 && status_.ok(); --count) {
+      if (!Require(depth_ < kMaxBodyDepth, "its bodies nest too deeply")) return;
+      ++depth_;
+      auto name = Read<std::string>();
+      bodies[std::move(name)] = std::make_shared<Graph>(Read<Graph>());
+      --depth_;
+    }
+  }
 
   template <typename T>
   T Read() {
@@ -196,9 +216,10 @@ class Reader {
 
   std::string_view in_;
   absl::Status status_;
+  int depth_ = 0;
 };
 
-absl::Status CheckValue(const Value& value) {
+absl::Status CheckValue(const Value& value, bool in_body) {
   if (value.shape && value.shape->size() > kMaxRank) {
     return InvalidArgument("it has too many dimensions");
   }
@@ -213,6 +234,22 @@ absl::Status CheckValue(const Value& value) {
   if (tensor == nullptr && bytes <= Weight::kSmallBytes) {
     return InvalidArgument("it is a small weight without its elements");
   }
+  // A worker checks the paths, and counts the bytes, of the outermost graph's weights only.
+  if (in_body && bytes > Weight::kSmallBytes) return InvalidArgument("it is too large for a body");
+  return absl::OkStatus();
+}
+
+absl::Status CheckValues(const Graph& graph, bool in_body) {
+  for (const Value& value : graph.values) {
+    if (const absl::Status status = CheckValue(value, in_body); !status.ok()) {
+      return Annotate(status, absl::StrCat("value \"", value.name, "\""));
+    }
+  }
+  for (const Node& node : graph.nodes) {
+    for (const auto& [name, body] : node.subgraphs) {
+      WEFT_RETURN_IF_ERROR(CheckValues(*body, /*in_body=*/true));
+    }
+  }
   return absl::OkStatus();
 }
 
@@ -223,11 +260,7 @@ absl::Status Decode(std::string_view bytes, Graph& graph) {
   Reader reader(bytes.substr(kHeader.size()));
   reader(graph);
   WEFT_RETURN_IF_ERROR(reader.Finish());
-  for (const Value& value : graph.values) {
-    if (const absl::Status status = CheckValue(value); !status.ok()) {
-      return Annotate(status, absl::StrCat("value \"", value.name, "\""));
-    }
-  }
+  WEFT_RETURN_IF_ERROR(CheckValues(graph, /*in_body=*/false));
   return graph.Validate();
 }
 

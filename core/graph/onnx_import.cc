@@ -7,6 +7,7 @@
 #include "core/base/file.h"
 #include "core/base/status.h"
 #include "core/graph/onnx/assembler.h"
+#include "core/graph/onnx/node_order.h"
 #include "core/graph/onnx/schema.h"
 #include "core/graph/onnx/skeleton.h"
 #include "core/graph/onnx/tensor_reader.h"
@@ -47,8 +48,12 @@ absl::Status ReadType(const onnx::TypeProto& type, ValueInfo& info) {
 class ModelReader {
  public:
   ModelReader(const onnx::ModelProto& model, const ModelSource& source,
-              const KernelCatalog& kernels)
-      : model_(model), graph_(model.graph()), tensors_(source), assembler_(kernels, tensors_) {}
+              const KernelCatalog& kernels, const TypeCheck& check_types)
+      : model_(model),
+        graph_(model.graph()),
+        tensors_(source),
+        assembler_(kernels, check_types, tensors_),
+        used_(onnx_import::NamesReadIn(graph_)) {}
 
   absl::StatusOr<Graph> Read() && {
     for (const auto& opset : model_.opset_import()) scope_.Import(opset);
@@ -69,13 +74,11 @@ class ModelReader {
   void ReserveNames() {
     for (const auto& node : graph_.node()) {
       assembler_.node_names().Reserve(node.name());
-      for (const std::string& name : node.input()) used_.insert(name);
       for (const std::string& name : node.output()) {
         assembler_.value_names().Reserve(name);
         produced_.insert(name);
       }
     }
-    for (const auto& output : graph_.output()) used_.insert(output.name());
   }
 
   ValueId AddSource(std::string_view kind, Value value) {
@@ -169,14 +172,15 @@ absl::Status Parse(const ModelSource& source, onnx::ModelProto& model) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Graph> Import(const ModelSource& source, const KernelCatalog& kernels) {
+absl::StatusOr<Graph> Import(const ModelSource& source, const KernelCatalog& kernels,
+                             const TypeCheck& check_types) {
   const std::string name = source.file() != nullptr ? source.file()->path() : "the model";
   try {
     onnx::ModelProto model;
     if (const absl::Status status = Parse(source, model); !status.ok()) {
       return absl::Status(status.code(), absl::StrCat(name, " ", status.message()));
     }
-    absl::StatusOr<Graph> graph = ModelReader(model, source, kernels).Read();
+    absl::StatusOr<Graph> graph = ModelReader(model, source, kernels, check_types).Read();
     if (!graph.ok() && source.file() != nullptr) return Annotate(graph.status(), name);
     return graph;
   } catch (const std::bad_alloc&) {
@@ -213,19 +217,21 @@ void NameEverything(Graph& graph, Assembler& assembler) {
 
 }  // namespace
 
-absl::StatusOr<Graph> ImportOnnxFile(const std::string& path, const KernelCatalog& kernels) {
+absl::StatusOr<Graph> ImportOnnxFile(const std::string& path, const KernelCatalog& kernels,
+                                     const TypeCheck& check_types) {
   WEFT_ASSIGN_OR_RETURN(const File file, File::Open(path));
-  return Import(ModelSource(file), kernels);
+  return Import(ModelSource(file), kernels, check_types);
 }
 
-absl::StatusOr<Graph> ImportOnnxBytes(std::string_view bytes, const KernelCatalog& kernels) {
-  return Import(ModelSource(bytes), kernels);
+absl::StatusOr<Graph> ImportOnnxBytes(std::string_view bytes, const KernelCatalog& kernels,
+                                      const TypeCheck& check_types) {
+  return Import(ModelSource(bytes), kernels, check_types);
 }
 
-absl::Status FinishGraph(Graph& graph, const KernelCatalog& kernels) {
+absl::Status FinishGraph(Graph& graph, const KernelCatalog& kernels, const TypeCheck& check_types) {
   WEFT_RETURN_IF_ERROR(graph.Validate());
   Graph draft = graph;  // So that a failure changes nothing.
-  Assembler assembler(kernels, TensorReader(ModelSource(std::string_view())));
+  Assembler assembler(kernels, check_types, TensorReader(ModelSource(std::string_view())));
   NameEverything(draft, assembler);
   for (Value& value : draft.values) assembler.AddValue(std::move(value));
   assembler.graph().inputs = draft.inputs;

@@ -39,13 +39,15 @@ absl::StatusOr<Model> Model::Load(const std::string& path,
   kernels = internal::OrBuiltin(std::move(kernels));
   std::error_code error;
   const std::string absolute = std::filesystem::absolute(path, error);
-  return Wrap(ImportOnnxFile(path, CatalogOf(*kernels)), kernels, error ? path : absolute);
+  return Wrap(ImportOnnxFile(path, CatalogOf(*kernels), TypeCheckOf(*kernels)), kernels,
+              error ? path : absolute);
 }
 
 absl::StatusOr<Model> Model::FromBytes(std::string_view onnx,
                                        std::shared_ptr<const KernelRegistry> kernels) {
   kernels = internal::OrBuiltin(std::move(kernels));
-  return Wrap(ImportOnnxBytes(onnx, CatalogOf(*kernels)), kernels, "", std::string(onnx));
+  return Wrap(ImportOnnxBytes(onnx, CatalogOf(*kernels), TypeCheckOf(*kernels)), kernels, "",
+              std::string(onnx));
 }
 
 absl::StatusOr<Model> Model::Wrap(absl::StatusOr<Graph> graph,

@@ -3,18 +3,23 @@ package(default_visibility = ["//core/graph:__subpackages__"])
 cc_library(
     name = "inference",
     srcs = [
+        "body_inference.cc",
         "inference.cc",
         "schema.cc",
+        "vendor_ops.cc",
     ],
     hdrs = [
+        "body_inference.h",
         "facts.h",
         "inference.h",
         "schema.h",
+        "vendor_ops.h",
     ],
     deps = [
         "//core/base:status",
         "//core/graph",
         "//core/graph:collective_ops",
+        "//core/graph:subgraphs",
         "//core/tensor",
         "@conda//:onnx",
     ],
@@ -24,15 +29,23 @@ cc_library(
     name = "reader",
     srcs = [
         "assembler.cc",
+        "assembler_bodies.cc",
+        "assembler_functions.cc",
         "module_path.cc",
+        "node_order.cc",
+        "old_opsets.cc",
         "skeleton.cc",
         "tensor_reader.cc",
+        "unsupported.cc",
     ],
     hdrs = [
         "assembler.h",
         "module_path.h",
+        "node_order.h",
+        "old_opsets.h",
         "skeleton.h",
         "tensor_reader.h",
+        "unsupported.h",
     ],
     deps = [
         ":inference",
@@ -40,6 +53,9 @@ cc_library(
         "//core/base:status",
         "//core/base:units",
         "//core/graph",
+        "//core/graph:collective_ops",
+        "//core/graph:subgraphs",
+        "//core/graph:type_check",
         "@conda//:onnx",
     ],
 )

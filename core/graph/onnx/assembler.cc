@@ -2,32 +2,20 @@
 
 #include <algorithm>
 #include <climits>
-#include <functional>
-#include <queue>
 #include <utility>
 
 #include "absl/strings/str_join.h"
 #include "core/base/status.h"
-#include "core/base/units.h"
 #include "core/graph/onnx/module_path.h"
+#include "core/graph/onnx/node_order.h"
+#include "core/graph/onnx/old_opsets.h"
 #include "core/graph/onnx/schema.h"
 #include "onnx/onnx_pb.h"
 
 namespace weft::onnx_import {
 namespace {
 
-constexpr int kOldestOpset = 9;
-
-// Nested calls let a small file stand for a graph of any size, so inlining has a budget.
-constexpr size_t kMaxCallDepth = 100;
-constexpr uint64_t kMaxInlinedBytes = kGiB;
-constexpr uint64_t kBytesPerNode = kKiB;
-
 std::string DomainOf(const std::string& domain) { return domain == "ai.onnx" ? "" : domain; }
-
-std::string OperatorOf(const Node& node) {
-  return node.domain.empty() ? node.op : absl::StrCat(node.domain, ".", node.op);
-}
 
 // Sets a node's operator. An opset that is out of range is clamped, so that the complaint is about
 // it and not about every operator.
@@ -40,48 +28,13 @@ absl::Status SetOperator(const onnx::NodeProto& proto, const Scope& scope, Node&
     node.opset = imported ? import->second : 1;
     return absl::OkStatus();
   }
-  node.opset = imported ? std::clamp(import->second, kOldestOpset, NewestOpset()) : NewestOpset();
+  node.opset = imported ? std::clamp(import->second, 1, NewestOpset()) : NewestOpset();
   if (!imported) {
     return InvalidArgument("the model names no opset for ONNX's operators; it may be truncated");
   }
   if (node.opset == import->second) return absl::OkStatus();
-  return InvalidArgument("the model uses opset ", import->second, ", but only opsets ",
-                         kOldestOpset, " to ", NewestOpset(),
-                         " are supported; export it again with one of them");
-}
-
-// The nodes' indices in a topological order that is as close as can be to the given one. Nodes that
-// depend on a cycle come last.
-std::vector<size_t> SortNodes(std::span<const onnx::NodeProto* const> nodes) {
-  absl::flat_hash_map<std::string_view, size_t> producers;
-  for (size_t i = 0; i < nodes.size(); ++i) {
-    for (const std::string& name : nodes[i]->output()) producers.emplace(name, i);
-  }
-  producers.erase("");
-  std::vector<std::vector<size_t>> consumers(nodes.size());
-  std::vector<int> waiting(nodes.size());
-  std::priority_queue<size_t, std::vector<size_t>, std::greater<>> ready;
-  for (size_t i = 0; i < nodes.size(); ++i) {
-    for (const std::string& name : nodes[i]->input()) {
-      const auto producer = producers.find(name);
-      if (producer == producers.end()) continue;
-      consumers[producer->second].push_back(i);
-      ++waiting[i];
-    }
-    if (waiting[i] == 0) ready.push(i);
-  }
-  std::vector<size_t> order;
-  while (!ready.empty()) {
-    order.push_back(ready.top());
-    ready.pop();
-    for (const size_t consumer : consumers[order.back()]) {
-      if (--waiting[consumer] == 0) ready.push(consumer);
-    }
-  }
-  for (size_t i = 0; i < nodes.size(); ++i) {
-    if (waiting[i] > 0) order.push_back(i);
-  }
-  return order;
+  return InvalidArgument("the model uses opset ", import->second, ", but only opsets 1 to ",
+                         NewestOpset(), " are supported; export it again with one of them");
 }
 
 absl::StatusOr<Weight> ConstantWeight(const Attributes& attributes) {
@@ -124,6 +77,20 @@ void Scope::Import(const onnx::OperatorSetIdProto& opset) {
       static_cast<int>(std::clamp<int64_t>(opset.version(), 0, INT_MAX));
 }
 
+std::optional<ValueId> Scope::Find(std::string_view name) const {
+  if (const auto value = values.find(name); value != values.end()) return value->second;
+  return outer != nullptr ? outer->Find(name) : std::nullopt;
+}
+
+Scope Scope::Inside(const Node& node) const {
+  return {.prefix = prefix,
+          .opsets = opsets,
+          .arguments = arguments,
+          .pipeline_stage = node.pipeline_stage,
+          .module_path = module_path,
+          .outer = this};
+}
+
 void Assembler::Report(const absl::Status& status, std::string_view context) {
   if (error_.ok()) error_ = context.empty() ? status : Annotate(status, context);
 }
@@ -161,7 +128,7 @@ void Assembler::AddProto(const onnx::NodeProto& proto, size_t index, Scope& scop
   if (proto.name().empty()) {
     node.name = node_names_.Invent(absl::StrCat(scope.prefix, node.op, "_", index));
   } else {
-    node.name = scope.prefix.empty() ? node_names_.Claim(proto.name())
+    node.name = scope.is_outermost() ? node_names_.Claim(proto.name())
                                      : node_names_.Invent(scope.prefix + proto.name());
   }
   node.pipeline_stage = ReadPipelineStage(proto);
@@ -169,11 +136,10 @@ void Assembler::AddProto(const onnx::NodeProto& proto, size_t index, Scope& scop
   node.scope = scope.module_path.empty() ? ModulePathOf(proto) : scope.module_path;
 
   for (const std::string& name : proto.input()) {
-    const auto value = scope.values.find(name);
     if (name.empty()) {
       node.inputs.push_back(kNoValue);
-    } else if (value != scope.values.end()) {
-      node.inputs.push_back(value->second);
+    } else if (const std::optional<ValueId> value = scope.Find(name)) {
+      node.inputs.push_back(*value);
     } else {
       Report(InvalidArgument("nothing produces its input \"", name,
                              "\", or it comes from a cycle of nodes"),
@@ -188,8 +154,26 @@ void Assembler::AddProto(const onnx::NodeProto& proto, size_t index, Scope& scop
     AddConstant(node, tensors_.Read(proto.attribute(0).t()));
     return;
   }
-  ReadAttributes(proto, scope, node);
-  Dispatch(std::move(node), proto.overload());
+  const bool has_bodies = IsControlFlow(node) && kernels_.has_kernel(node);
+  ReadAttributes(proto, scope, /*skip_bodies=*/has_bodies, node);
+  if (node.domain.empty() && !Upgrade(node)) return;
+  if (!has_bodies) return Dispatch(std::move(node), proto.overload());
+  const std::string description = node.Describe();
+  Report(AddControlFlow(proto, scope, std::move(node)), description);
+}
+
+bool Assembler::Upgrade(Node& node) {
+  // ONNX Runtime's optimiser wrote this into models before ONNX had it.
+  if (node.Is("LayerNormalization")) node.opset = std::max(node.opset, 17);
+  if (node.opset >= kOldestKernelOpset) return true;
+  absl::StatusOr<Tensor> input = UpgradeOldNode(node);
+  if (!input.ok()) {
+    NoteUnsupported(node, std::string(input.status().message()));
+  } else if (*input) {
+    node.inputs.push_back(
+        AddValue({{value_names_.Invent(node.name + "/attribute")}, Weight::Of(*std::move(input))}));
+  }
+  return input.ok();
 }
 
 ValueId Assembler::Define(const std::string& name, const Node& producer, Scope& scope) {
@@ -201,12 +185,14 @@ ValueId Assembler::Define(const std::string& name, const Node& producer, Scope& 
     return scope.values[name] = promise.mapped();
   }
   Value value;
-  value.name = scope.prefix.empty() ? name : value_names_.Invent(scope.prefix + name);
+  value.name = scope.is_outermost() ? name : value_names_.Invent(scope.prefix + name);
   return scope.values[name] = AddValue(std::move(value));
 }
 
-void Assembler::ReadAttributes(const onnx::NodeProto& proto, const Scope& scope, Node& node) {
+void Assembler::ReadAttributes(const onnx::NodeProto& proto, const Scope& scope, bool skip_bodies,
+                               Node& node) {
   for (const onnx::AttributeProto& attribute : proto.attribute()) {
+    if (skip_bodies && attribute.has_g()) continue;
     if (!attribute.ref_attr_name().empty()) {
       // A reference to an attribute that the call lacks leaves this one out too.
       for (const auto& [name, value] : scope.arguments) {
@@ -234,7 +220,7 @@ std::optional<int> Assembler::ReadPipelineStage(const onnx::NodeProto& proto) {
   return std::nullopt;
 }
 
-// A subgraph cannot run, but its operators belong in the list of what the model lacks.
+// This subgraph cannot run, but its operators belong in the list of what the model lacks.
 void Assembler::SurveySubgraph(const onnx::GraphProto& graph, const Scope& scope,
                                const std::string& parent) {
   for (const onnx::NodeProto& proto : graph.node()) {
@@ -252,7 +238,7 @@ void Assembler::SurveySubgraph(const onnx::GraphProto& graph, const Scope& scope
 }
 
 void Assembler::Dispatch(Node node, const std::string& overload) {
-  if (HasSchema(node)) {
+  if (HasSchema(node) && !IsControlFlow(node)) {
     DropTrailingGaps(node.inputs);
     if (!node.Is("Split")) DropTrailingGaps(node.outputs);  // Their number sets Split's parts.
   }
@@ -262,7 +248,10 @@ void Assembler::Dispatch(Node node, const std::string& overload) {
   } else if (node.Is("Constant")) {
     AddConstant(node, ConstantWeight(node.attributes));
   } else if (kernels_.has_kernel(node)) {
-    AddKernelNode(std::move(node));
+    const absl::Status typed = CheckTypes(node);
+    if (!typed.ok() && HasFunctionBody(node)) return InlineDefinition(node);
+    if (!typed.ok()) NoteUnsupported(node, std::string(typed.message()));
+    AddKernelNode(std::move(node));  // Even so, for the types of the nodes after it.
   } else if (const auto local = functions_.find({node.domain, node.op, overload});
              local != functions_.end()) {
     Inline(node, *local->second);
@@ -271,6 +260,16 @@ void Assembler::Dispatch(Node node, const std::string& overload) {
   } else {
     NoteUnsupported(node);
   }
+}
+
+absl::Status Assembler::CheckTypes(const Node& node) {
+  if (!check_types_) return absl::OkStatus();
+  const std::vector<const Facts*> inputs = inference_.InputsOf(node);
+  std::vector<DType> dtypes;
+  for (const Facts* input : inputs) dtypes.push_back(input ? input->dtype : DType::kUnknown);
+  absl::Status status = check_types_(node, dtypes);
+  // A type that ONNX itself forbids is the model's fault, and is reported as such.
+  return status.ok() || CheckNode(node, inputs).ok() ? status : absl::OkStatus();
 }
 
 void Assembler::AddConstant(const Node& node, const absl::StatusOr<Weight>& weight) {
@@ -284,18 +283,22 @@ void Assembler::AddConstant(const Node& node, const absl::StatusOr<Weight>& weig
     const Facts& facts = inference_[node.outputs[0]] = FactsOf(value);
     value.dtype = facts.dtype;
     value.shape = facts.shape;
-    if (!call_stack_.empty() && weight->tensor() != nullptr) inlined_bytes_ += weight->byte_size();
+    Charge(*weight);
   }
 }
 
-void Assembler::AddKernelNode(Node node) {
+bool Assembler::AddKernelNode(Node node) {
   if (const absl::Status status = inference_.Visit(node); !status.ok()) {
+    if (IsControlFlow(node)) {  // Its captures may run to hundreds.
+      Report(status, node.Describe());
+      return false;
+    }
     std::vector<std::string> types;
     for (const ValueId id : node.inputs) {
       types.push_back(id == kNoValue ? "none" : graph_.values[id].type_string());
     }
     Report(status, absl::StrCat(node.Describe(), " on (", absl::StrJoin(types, ", "), ")"));
-    return;
+    return false;
   }
   for (const ValueId id : node.outputs) {
     if (id == kNoValue) continue;
@@ -306,114 +309,27 @@ void Assembler::AddKernelNode(Node node) {
     value.shape = facts.shape;
   }
   graph_.nodes.push_back(std::move(node));
+  return true;
 }
 
-void Assembler::InlineDefinition(const Node& node) {
-  const std::vector<const Facts*> inputs = inference_.InputsOf(node);
-  if (const absl::Status status = CheckNode(node, inputs); !status.ok()) {
-    Report(status, node.Describe());
-    return;
-  }
-  onnx::FunctionProto body;
-  if (!BuildFunctionBody(node, inputs, body)) {
-    // Types that an earlier fault left unknown are not this operator's fault.
-    const bool untyped = std::ranges::any_of(inputs, [](const Facts* input) {
-      return input != nullptr && input->dtype == DType::kUnknown;
-    });
-    if (!untyped || (error_.ok() && unsupported_.empty())) {
-      NoteUnsupported(node, untyped ? "needs the types of its inputs" : "does not cover this use");
-    }
-    return;
-  }
-  const Node* const outer = defined_by_onnx_;
-  if (outer == nullptr) defined_by_onnx_ = &node;
-  Inline(node, body);
-  defined_by_onnx_ = outer;
-}
-
-void Assembler::Inline(const Node& call, const onnx::FunctionProto& function) {
-  const auto refuse = [&](const auto&... parts) {
-    Report(InvalidArgument("function \"", function.name(), "\" ", parts...), call.Describe());
-  };
-  inlined_bytes_ += function.ByteSizeLong() +
-                    ((function.node_size() + 1) * (kBytesPerNode + (2 * call.name.size())));
-  if (std::ranges::find(call_stack_, &function) != call_stack_.end()) {
-    return refuse("is recursive, which ONNX does not allow");
-  }
-  if (call_stack_.size() >= kMaxCallDepth || inlined_bytes_ > kMaxInlinedBytes) {
-    return refuse("cannot be inlined: the model's functions nest too deeply or expand too far");
-  }
-  if (std::ssize(call.inputs) > function.input_size() ||
-      std::ssize(call.outputs) > function.output_size()) {
-    refuse("has only ", function.input_size(), " inputs and ", function.output_size(), " outputs");
-  }
-
-  Scope scope{.prefix = call.name + "/",
-              .opsets = model_opsets_,
-              .arguments = call.attributes,
-              .pipeline_stage = call.pipeline_stage,
-              .module_path = call.scope};
-  for (const auto& opset : function.opset_import()) scope.Import(opset);
-  for (const onnx::AttributeProto& fallback : function.attribute_proto()) {
-    if (scope.arguments.Has(fallback.name())) continue;
-    absl::StatusOr<Attribute> value = tensors_.Read(fallback);
-    if (value.ok()) {
-      scope.arguments.Set(fallback.name(), *std::move(value));
-    } else {
-      refuse("has a bad default for \"", fallback.name(), "\": ", value.status().message());
-    }
-  }
-  for (int i = 0; i < function.input_size(); ++i) {
-    scope.values[function.input(i)] = i < std::ssize(call.inputs) ? call.inputs[i] : kNoValue;
-  }
-  const int outputs = std::min(function.output_size(), static_cast<int>(call.outputs.size()));
-  for (int i = 0; i < outputs; ++i) {
-    if (call.outputs[i] != kNoValue) scope.promised.emplace(function.output(i), call.outputs[i]);
-  }
-
-  call_stack_.push_back(&function);
-  AddNodes({function.node().data(), static_cast<size_t>(function.node_size())}, scope);
-  call_stack_.pop_back();
-
-  for (int i = 0; i < outputs; ++i) {
-    if (call.outputs[i] == kNoValue) continue;
-    const auto result = scope.values.find(function.output(i));
-    if (result == scope.values.end()) {
-      refuse("does not produce its output \"", function.output(i), "\"");
-    } else if (result->second != call.outputs[i]) {  // It returns an input, or one value twice.
-      AddNode({.name = node_names_.Invent(scope.prefix + "Identity"),
-               .op = "Identity",
-               .opset = NewestOpset(),
-               .inputs = {result->second},
-               .outputs = {call.outputs[i]},
-               .pipeline_stage = call.pipeline_stage});
-    }
-  }
+void Assembler::AddIdentity(ValueId input, ValueId output, const Node& origin) {
+  AddNode({.name = node_names_.Invent(origin.name + "/Identity"),
+           .op = "Identity",
+           .opset = NewestOpset(),
+           .inputs = {input},
+           .outputs = {output},
+           .pipeline_stage = origin.pipeline_stage});
 }
 
 void Assembler::NoteUnsupported(const Node& node, std::string reason) {
+  if (defined_by_onnx_ == nullptr) return unsupported_.Add(node, std::move(reason));
   // Blame the operator that the model uses, not a part of its definition.
-  const Node& culprit = defined_by_onnx_ != nullptr ? *defined_by_onnx_ : node;
-  if (&culprit != &node) reason = absl::StrCat("needs ", OperatorOf(node));
-  Unsupported& entry = unsupported_[OperatorOf(culprit)];
-  if (entry.count == 0) {
-    entry = {.first_node = culprit.name, .reason = std::move(reason), .count = 1};
-  } else if (&culprit == &node) {
-    ++entry.count;
-  }
+  unsupported_.Add(*defined_by_onnx_, absl::StrCat("its definition needs ", OperatorOf(node),
+                                                   reason.empty() ? "" : ": ", reason));
 }
 
 absl::StatusOr<Graph> Assembler::Finish() && {
-  if (!unsupported_.empty()) {
-    const auto format = [](std::string* out, const auto& item) {
-      const auto& [op, use] = item;
-      absl::StrAppend(out, op, " (node \"", use.first_node, "\"");
-      if (use.count > 1) absl::StrAppend(out, " and ", use.count - 1, " more");
-      absl::StrAppend(out, use.reason.empty() ? "" : "; its definition ", use.reason, ")");
-    };
-    return InvalidArgument("unsupported operator", unsupported_.size() == 1 ? ": " : "s: ",
-                           absl::StrJoin(unsupported_, ", ", format));
-  }
+  WEFT_RETURN_IF_ERROR(unsupported_.ToStatus());
   WEFT_RETURN_IF_ERROR(error_);
   WEFT_RETURN_IF_ERROR(graph_.Validate());
   return std::move(graph_);

@@ -15,6 +15,9 @@
 #include "core/graph/graph.h"
 #include "core/graph/onnx/inference.h"
 #include "core/graph/onnx/tensor_reader.h"
+#include "core/graph/onnx/unsupported.h"
+#include "core/graph/subgraphs.h"
+#include "core/graph/type_check.h"
 
 namespace onnx {
 class FunctionProto;
@@ -43,9 +46,18 @@ class UniqueNames {
   absl::flat_hash_map<std::string, Use> names_;
 };
 
-// What names mean within a model's graph, or within one call of a function.
+// What names mean within a model's graph, one call of a function, or one body.
 struct Scope {
   void Import(const onnx::OperatorSetIdProto& opset);
+
+  // Looks here, and then outwards.
+  std::optional<ValueId> Find(std::string_view name) const;
+
+  // The scope of one of the bodies of `node`. This must outlive it.
+  Scope Inside(const Node& node) const;
+
+  // Only there do values and nodes keep the names that the file gives them, come what may.
+  bool is_outermost() const { return prefix.empty() && outer == nullptr; }
 
   std::string prefix;  // For the names of nodes and values. Empty in the model's graph.
   std::map<std::string, int> opsets;
@@ -54,18 +66,19 @@ struct Scope {
   absl::flat_hash_map<std::string, ValueId> promised;
   Attributes arguments;
   std::optional<int> pipeline_stage;
-  std::string module_path;  // Of the call.
+  std::string module_path;       // Of the call.
+  const Scope* outer = nullptr;  // Round a body.
 };
 
 // Builds a Graph from ONNX's nodes: sorts, names, checks and types them, turns constants into
-// weights and inlines the functions that have no kernel.
+// weights, inlines the functions that have no kernel, and makes graphs of bodies.
 //
 // It carries on after an error, since unsupported operators are reported first and all at once.
 class Assembler {
  public:
-  // `kernels` must outlive this.
-  Assembler(const KernelCatalog& kernels, TensorReader tensors)
-      : kernels_(kernels), tensors_(tensors), inference_(kernels) {}
+  // `kernels` and `check_types`, which may be empty, must outlive this.
+  Assembler(const KernelCatalog& kernels, const TypeCheck& check_types, TensorReader tensors)
+      : kernels_(kernels), check_types_(check_types), tensors_(tensors), inference_(kernels) {}
 
   // Keeps the first error for Finish.
   void Report(const absl::Status& status, std::string_view context = "");
@@ -92,27 +105,41 @@ class Assembler {
  private:
   using FunctionKey = std::tuple<std::string, std::string, std::string>;  // Domain, name, overload.
 
-  struct Unsupported {
-    std::string first_node;
-    std::string reason;
-    int count = 0;
-  };
+  // What an inlined node is taken to cost.
+  static constexpr uint64_t kBytesPerNode = 1024;
 
   void AddNodes(std::span<const onnx::NodeProto* const> nodes, Scope& scope);
   void AddProto(const onnx::NodeProto& proto, size_t index, Scope& scope);
   ValueId Define(const std::string& name, const Node& producer, Scope& scope);
-  void ReadAttributes(const onnx::NodeProto& proto, const Scope& scope, Node& node);
+  void ReadAttributes(const onnx::NodeProto& proto, const Scope& scope, bool skip_bodies,
+                      Node& node);
+  bool Upgrade(Node& node);  // False if it is refused.
   std::optional<int> ReadPipelineStage(const onnx::NodeProto& proto);
   void SurveySubgraph(const onnx::GraphProto& graph, const Scope& scope, const std::string& parent);
 
   void Dispatch(Node node, const std::string& overload);
   void AddConstant(const Node& node, const absl::StatusOr<Weight>& weight);
-  void AddKernelNode(Node node);
-  void InlineDefinition(const Node& node);
-  void Inline(const Node& call, const onnx::FunctionProto& function);
+  absl::Status CheckTypes(const Node& node);
+  bool AddKernelNode(Node node);  // False if it is refused.
+  void AddIdentity(ValueId input, ValueId output, const Node& origin);
   void NoteUnsupported(const Node& node, std::string reason = "");
 
+  // In assembler_functions.cc.
+  void InlineDefinition(const Node& node);
+  void Inline(const Node& call, const onnx::FunctionProto& function);
+  void Charge(const Weight& weight);  // To the budget for inlining.
+
+  // In assembler_bodies.cc. Their errors do not name `node`.
+  absl::Status AddControlFlow(const onnx::NodeProto& proto, const Scope& scope, Node node);
+  absl::Status InlineBranch(const onnx::GraphProto& branch, const Scope& outer, const Node& node);
+  absl::StatusOr<DraftBody> ReadBody(const onnx::GraphProto& body,
+                                     std::span<const Facts> parameters, const Scope& outer,
+                                     const Node& node);
+  // Returns the body's outputs.
+  absl::StatusOr<std::vector<ValueId>> AddBodyNodes(const onnx::GraphProto& body, Scope& scope);
+
   const KernelCatalog& kernels_;
+  const TypeCheck& check_types_;
   TensorReader tensors_;
   Inference inference_;
   Graph graph_;
@@ -125,8 +152,9 @@ class Assembler {
   std::vector<const onnx::FunctionProto*> call_stack_;
   const Node* defined_by_onnx_ = nullptr;  // The outermost node being replaced by ONNX's body.
   uint64_t inlined_bytes_ = 0;
+  int body_depth_ = 0;
 
-  std::map<std::string, Unsupported> unsupported_;
+  UnsupportedList unsupported_;
   absl::Status error_;
 };
 

@@ -5,7 +5,9 @@
 
 #include "core/base/status.h"
 #include "core/graph/collective_ops.h"
+#include "core/graph/onnx/body_inference.h"
 #include "core/graph/onnx/schema.h"
+#include "core/graph/onnx/vendor_ops.h"
 
 namespace weft::onnx_import {
 namespace {
@@ -120,6 +122,14 @@ absl::StatusOr<std::vector<Facts>> InferCollective(const Node& node, InputFacts 
   return std::vector(node.outputs.size(), Facts{input.dtype, std::move(shape)});
 }
 
+absl::StatusOr<std::vector<Facts>> Infer(const Node& node, InputFacts inputs,
+                                         const KernelCatalog& kernels) {
+  if (IsCollective(node)) return InferCollective(node, inputs);
+  if (IsControlFlow(node)) return InferControlFlow(node, inputs, kernels);
+  if (IsKnownVendorOp(node)) return InferVendorOutputs(node, inputs);
+  return InferOutputs(node, inputs);
+}
+
 bool IsSmall(const Facts& facts) {
   const std::optional<Shape> shape = FixedShape(facts);
   return shape && facts.dtype != DType::kUnknown &&
@@ -165,9 +175,7 @@ std::vector<const Facts*> Inference::InputsOf(const Node& node) {
 
 absl::Status Inference::Visit(const Node& node) {
   const std::vector<const Facts*> inputs = InputsOf(node);
-  WEFT_ASSIGN_OR_RETURN(std::vector<Facts> outputs, IsCollective(node)
-                                                        ? InferCollective(node, inputs)
-                                                        : InferOutputs(node, inputs));
+  WEFT_ASSIGN_OR_RETURN(std::vector<Facts> outputs, Infer(node, inputs, kernels_));
   if (outputs.size() == 1) FollowElements(node, inputs, outputs[0]);
   if (!outputs.empty() && !outputs[0].tensor) Evaluate(node, inputs, outputs);
   for (size_t i = 0; i < outputs.size(); ++i) {
@@ -178,7 +186,8 @@ absl::Status Inference::Visit(const Node& node) {
 
 void Inference::Evaluate(const Node& node, InputFacts inputs, std::vector<Facts>& outputs) const {
   const auto known = [](const Facts* input) { return input == nullptr || input->tensor; };
-  if (!kernels_.evaluate || !std::ranges::all_of(inputs, known) ||
+  // A body may never end.
+  if (!kernels_.evaluate || IsControlFlow(node) || !std::ranges::all_of(inputs, known) ||
       !std::ranges::all_of(outputs, IsSmall) || !kernels_.is_pure(node)) {
     return;
   }

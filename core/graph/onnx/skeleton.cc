@@ -18,7 +18,9 @@ enum class Message : uint8_t { kModel, kGraph, kFunction, kNode, kAttribute, kTe
 constexpr uint64_t kModelGraph = 7;
 constexpr uint64_t kTensorExternalData = 13;
 
-// No path leads back to a graph, so the walk's depth is bounded.
+// Protocol Buffers parses nothing deeper.
+constexpr int kMaxDepth = 100;
+
 std::optional<Message> ChildOf(Message parent, uint64_t field) {
   using enum Message;
   if (parent == kModel && field == kModelGraph) return kGraph;
@@ -28,6 +30,7 @@ std::optional<Message> ChildOf(Message parent, uint64_t field) {
   if (parent == kFunction && field == 7) return kNode;
   if (parent == kNode && field == 5) return kAttribute;
   if (parent == kAttribute && field == 5) return kTensor;
+  if (parent == kAttribute && field == 6) return kGraph;
   return std::nullopt;
 }
 
@@ -59,7 +62,8 @@ class Walker {
   explicit Walker(const ModelSource& source) : source_(source) {}
 
   // Appends the message in [begin, end) to `out`.
-  absl::Status Copy(Message message, uint64_t begin, uint64_t end, std::string& out) {
+  absl::Status Copy(Message message, uint64_t begin, uint64_t end, int depth, std::string& out) {
+    if (depth > kMaxDepth) return InvalidArgument("nests its graphs too deeply");
     std::optional<Field> elements;
     if (message == Message::kTensor && end - begin > Weight::kSmallBytes) {
       WEFT_ASSIGN_OR_RETURN(elements, FindLargeElements(begin, end));
@@ -73,7 +77,7 @@ class Walker {
         AppendExternalData(kInlineFieldKey, field.number, out);
       } else if (child && field.delimited && field.end - field.payload > Weight::kSmallBytes) {
         std::string inner;
-        WEFT_RETURN_IF_ERROR(Copy(*child, field.payload, field.end, inner));
+        WEFT_RETURN_IF_ERROR(Copy(*child, field.payload, field.end, depth + 1, inner));
         AppendDelimited(field.number, inner, out);
       } else {
         WEFT_RETURN_IF_ERROR(Append(begin, field.end, out));
@@ -221,7 +225,8 @@ absl::Status ModelSource::Read(uint64_t offset, std::span<std::byte> destination
 absl::StatusOr<std::string> ReadSkeleton(const ModelSource& source) {
   WEFT_RETURN_IF_ERROR(RefuseOtherFormats(source));
   std::string skeleton;
-  WEFT_RETURN_IF_ERROR(Walker(source).Copy(Message::kModel, 0, source.size(), skeleton));
+  WEFT_RETURN_IF_ERROR(
+      Walker(source).Copy(Message::kModel, 0, source.size(), /*depth=*/0, skeleton));
   return skeleton;
 }
 

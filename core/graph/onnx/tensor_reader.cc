@@ -256,7 +256,7 @@ absl::StatusOr<Attribute> TensorReader::Read(const onnx::AttributeProto& proto) 
     }
     case Proto::GRAPH:
     case Proto::GRAPHS:
-      return InvalidArgument("subgraphs are not supported");
+      return InvalidArgument("only If, Loop and Scan may have subgraphs");
     default:
       return InvalidArgument("attributes of the type ", Proto::AttributeType_Name(proto.type()),
                              " are not supported");

@@ -25,11 +25,14 @@ cc_library(
         "optimize.cc",
         "passes.h",
         "product_weights.cc",
+        "quantized.cc",
     ],
     hdrs = ["optimize.h"],
     deps = [
         ":fused_ops",
+        "//core/base:status",
         "//core/graph",
+        "//core/graph:subgraphs",
     ],
 )
 

@@ -79,7 +79,7 @@ void MergeCommonSubexpressions(Graph& graph, const KernelCatalog& kernels) {
   Editor::Walk(graph, kernels, [&](Editor& editor, Node& node) {
     if (editor.Matches(node, "Identity", 1))
       return editor.Redirect(node.outputs[0], node.inputs[0]);
-    if (!kernels.is_pure(node)) return;
+    if (!kernels.is_pure(node) || !node.subgraphs.empty()) return;  // A key omits bodies.
     const auto [first, is_new] = outputs_by_key.try_emplace(KeyOf(node), node.outputs);
     if (is_new) return;
     for (size_t i = 0; i < node.outputs.size(); ++i) {

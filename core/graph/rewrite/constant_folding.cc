@@ -59,16 +59,25 @@ double EstimateElements(const Editor& editor, const Node& node, std::span<const 
   return node.Is("Concat") || node.Is("Reshape") || node.Is("Slice") ? sum : count;
 }
 
+// Whether the node would turn a quantised weight into larger floats. An int32 bias is no smaller.
+bool Dequantizes(const Editor& editor, const Node& node) {
+  if (!node.Is("DequantizeLinear") || InputOf(node, 0) == kNoValue) return false;
+  const Weight& levels = *editor.value(node.inputs[0]).weight;
+  return SizeOf(levels.dtype) < sizeof(float) && levels.byte_size() > Weight::kSmallBytes;
+}
+
 class Folder {
  public:
   explicit Folder(const Graph& graph) : folded_uses_(graph.values.size()) {}
 
   void Visit(Editor& editor, const Node& node) {
+    if (!node.subgraphs.empty()) return;  // A body may take any time, and any memory.
     const auto is_known = [&](ValueId id) { return id == kNoValue || editor.IsWeight(id); };
     if (node.outputs.empty() || node.outputs[0] == kNoValue ||
         !std::ranges::all_of(node.inputs, is_known) || !editor.kernels().is_pure(node)) {
       return;
     }
+    if (Dequantizes(editor, node)) return;
     std::vector<Tensor> inputs;
     double freed = 0;
     for (const ValueId id : node.inputs) {

@@ -11,6 +11,9 @@ namespace weft {
 // their order, and nodes that are not pure are kept.
 absl::Status Optimize(Graph& graph, const KernelCatalog& kernels);
 
+// The same, where the bodies of If, Loop and Scan have other kernels than the stage itself has.
+absl::Status Optimize(Graph& graph, const KernelCatalog& kernels, const KernelCatalog& in_bodies);
+
 }  // namespace weft
 
 #endif  // CORE_GRAPH_REWRITE_OPTIMIZE_H_

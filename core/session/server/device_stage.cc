@@ -53,7 +53,7 @@ absl::Status OptimizeForDevice(Graph& graph, const KernelCatalog& kernels,
     hidden[id].swap(weight);
     graph.inputs.push_back(id);
   }
-  WEFT_RETURN_IF_ERROR(Optimize(graph, RestrictFusion(kernels, graph, plugin)));
+  WEFT_RETURN_IF_ERROR(Optimize(graph, RestrictFusion(kernels, graph, plugin), kernels));
   graph.inputs.resize(inputs);
   for (auto& [id, weight] : hidden) graph.values[id].weight.swap(weight);
   return absl::OkStatus();

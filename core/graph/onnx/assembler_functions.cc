@@ -1,0 +1,104 @@
+// The part of the Assembler that inlines functions.
+
+#include <algorithm>
+#include <utility>
+
+#include "core/base/status.h"
+#include "core/base/units.h"
+#include "core/graph/onnx/assembler.h"
+#include "core/graph/onnx/schema.h"
+#include "onnx/onnx_pb.h"
+
+namespace weft::onnx_import {
+namespace {
+
+// Nested calls let a small file stand for a graph of any size, so inlining has a budget.
+constexpr size_t kMaxCallDepth = 100;
+constexpr uint64_t kMaxInlinedBytes = kGiB;
+
+}  // namespace
+
+void Assembler::Charge(const Weight& weight) {
+  if (!call_stack_.empty() && weight.tensor() != nullptr) inlined_bytes_ += weight.byte_size();
+}
+
+void Assembler::InlineDefinition(const Node& node) {
+  const std::vector<const Facts*> inputs = inference_.InputsOf(node);
+  if (const absl::Status status = CheckNode(node, inputs); !status.ok()) {
+    Report(status, node.Describe());
+    return;
+  }
+  onnx::FunctionProto body;
+  if (!BuildFunctionBody(node, inputs, body)) {
+    // Types that an earlier fault left unknown are not this operator's fault.
+    const bool untyped = std::ranges::any_of(inputs, [](const Facts* input) {
+      return input != nullptr && input->dtype == DType::kUnknown;
+    });
+    if (!untyped || (error_.ok() && unsupported_.empty())) {
+      NoteUnsupported(node, untyped ? "its definition needs the types of its inputs"
+                                    : "its definition does not cover this use");
+    }
+    return;
+  }
+  const Node* const outer = defined_by_onnx_;
+  if (outer == nullptr) defined_by_onnx_ = &node;
+  Inline(node, body);
+  defined_by_onnx_ = outer;
+}
+
+void Assembler::Inline(const Node& call, const onnx::FunctionProto& function) {
+  const auto refuse = [&](const auto&... parts) {
+    Report(InvalidArgument("function \"", function.name(), "\" ", parts...), call.Describe());
+  };
+  inlined_bytes_ += function.ByteSizeLong() +
+                    ((function.node_size() + 1) * (kBytesPerNode + (2 * call.name.size())));
+  if (std::ranges::find(call_stack_, &function) != call_stack_.end()) {
+    return refuse("is recursive, which ONNX does not allow");
+  }
+  if (call_stack_.size() >= kMaxCallDepth || inlined_bytes_ > kMaxInlinedBytes) {
+    return refuse("cannot be inlined: the model's functions nest too deeply or expand too far");
+  }
+  if (std::ssize(call.inputs) > function.input_size() ||
+      std::ssize(call.outputs) > function.output_size()) {
+    refuse("has only ", function.input_size(), " inputs and ", function.output_size(), " outputs");
+  }
+
+  Scope scope{.prefix = call.name + "/",
+              .opsets = model_opsets_,
+              .arguments = call.attributes,
+              .pipeline_stage = call.pipeline_stage,
+              .module_path = call.scope};
+  for (const auto& opset : function.opset_import()) scope.Import(opset);
+  for (const onnx::AttributeProto& fallback : function.attribute_proto()) {
+    if (scope.arguments.Has(fallback.name())) continue;
+    absl::StatusOr<Attribute> value = tensors_.Read(fallback);
+    if (value.ok()) {
+      scope.arguments.Set(fallback.name(), *std::move(value));
+    } else {
+      refuse("has a bad default for \"", fallback.name(), "\": ", value.status().message());
+    }
+  }
+  for (int i = 0; i < function.input_size(); ++i) {
+    scope.values[function.input(i)] = i < std::ssize(call.inputs) ? call.inputs[i] : kNoValue;
+  }
+  const int outputs = std::min(function.output_size(), static_cast<int>(call.outputs.size()));
+  for (int i = 0; i < outputs; ++i) {
+    if (call.outputs[i] != kNoValue) scope.promised.emplace(function.output(i), call.outputs[i]);
+  }
+
+  call_stack_.push_back(&function);
+  AddNodes({function.node().data(), static_cast<size_t>(function.node_size())}, scope);
+  call_stack_.pop_back();
+
+  for (int i = 0; i < outputs; ++i) {
+    if (call.outputs[i] == kNoValue) continue;
+    const auto result = scope.values.find(function.output(i));
+    if (result == scope.values.end()) {
+      refuse("does not produce its output \"", function.output(i), "\"");
+    } else if (result->second != call.outputs[i]) {  // It returns an input, or one value twice.
+      AddIdentity(result->second, call.outputs[i], call);
+    }
+  }
+}
+
+}  // namespace weft::onnx_import
