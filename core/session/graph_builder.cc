@@ -143,7 +143,7 @@ absl::StatusOr<Model> GraphBuilder::Build(std::shared_ptr<const KernelRegistry> 
   kernels = internal::OrBuiltin(std::move(kernels));
   Graph graph = state_->graph;
   WEFT_RETURN_IF_ERROR(NameEverything(graph));
-  WEFT_RETURN_IF_ERROR(FinishGraph(graph, CatalogOf(*kernels)));
+  WEFT_RETURN_IF_ERROR(FinishGraph(graph, CatalogOf(*kernels), TypeCheckOf(*kernels)));
   return Model::Wrap(std::move(graph), std::move(kernels));
 }
 
