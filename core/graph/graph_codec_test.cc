@@ -3,12 +3,13 @@
 #include <random>
 
 #include "core/base/testing.h"
+#include "core/graph/subgraphs.h"
 #include "core/graph/test_graphs.h"
 
 namespace weft::testing {
 namespace {
 
-TestGraph RandomGraph(std::mt19937_64& random) {
+TestGraph RandomGraph(std::mt19937_64& random, bool is_body = false) {
   const auto number = [&] { return static_cast<int64_t>(random()) >> (random() % 64); };
   const auto attribute = [&]() -> Attribute {
     const std::vector<Attribute> choices = {number(),
@@ -25,12 +26,16 @@ TestGraph RandomGraph(std::mt19937_64& random) {
   graph.Input("scalar", {}, DType::kBfloat16);
   graph.Constant(Tensor::Of<int64_t>({2}, {number(), number()}));
   graph.Constant(*Tensor::Allocate(DType::kFloat32, {3, 0}));
-  graph.Unread("large", {1 << 20, 1 << 12});
+  if (!is_body) graph.Unread("large", {1 << 20, 1 << 12});
   const auto any_value = [&] { return static_cast<ValueId>(random() % graph.values.size()); };
   for (int i = static_cast<int>(random() % 8); i > 0; --i) {
     graph.Op(absl::StrCat("n", i), i % 2 == 0 ? "Add" : "user.Op", {any_value(), kNoValue},
              {{"a", attribute()}, {"b", attribute()}});
     if (random() % 2 == 0) graph.nodes.back().pipeline_stage = i - 2;
+    if (random() % 8 == 0) {
+      graph.nodes.back().subgraphs["body"] =
+          std::make_shared<Graph>(RandomGraph(random, /*is_body=*/true));
+    }
   }
   graph.outputs = {any_value(), any_value()};
   return graph;
@@ -69,6 +74,24 @@ TEST(GraphCodecTest, RefusesInconsistentGraphs) {
   EXPECT_FAILS(decode([](Graph& g) { g.values[0].dtype = DType::kInt64; }), "not of its type");
   EXPECT_FAILS(decode([](TestGraph& g) { g.Unread("w", {INT64_MAX, 2}); }), "too large");
   EXPECT_FAILS(decode([](TestGraph& g) { g.Unread("w", {2}); }), "without its elements");
+}
+
+TEST(GraphCodecTest, RefusesBodiesThatAreInvalidNameFilesOrNestTooDeeply) {
+  const auto decode = [](Graph graph, int depth) {
+    for (; depth > 0; --depth) {
+      TestGraph outer;
+      outer.Op("loop", "Loop", {});
+      outer.nodes[0].subgraphs["body"] = std::make_shared<Graph>(std::move(graph));
+      graph = std::move(outer);
+    }
+    return DecodeGraph(EncodeGraph(graph));
+  };
+  EXPECT_OK(decode({}, kMaxBodyDepth));
+  EXPECT_FAILS(decode({}, kMaxBodyDepth + 1), "nest too deeply");
+  EXPECT_FAILS(decode({.outputs = {7}}, 2), "\"loop\"", "no value 7");
+  TestGraph body;
+  body.Unread("w", {1024});
+  EXPECT_FAILS(decode(body, 1), "\"w\"", "too large for a body");
 }
 
 TEST(GraphCodecTest, RefusesEveryTruncationAndTrailingBytes) {

@@ -58,14 +58,78 @@ TEST(ImportTest, TakesWhatExportersWrite) {
   EXPECT_EQ(ElementsOf<float>(graph, "w"), (std::vector<float>{1, 2}));
 }
 
-TEST(ImportTest, TakesOpsetsFromNineToTheNewest) {
+TEST(ImportTest, TakesOpsetsUpToTheNewest) {
   const std::string text = "g (float[2] x) => (float[2] y) { y = Relu(x) }";
   for (int opset = 9; opset <= NewestOnnxOpset(); ++opset) {
     ASSERT_OK_AND_ASSIGN(const Graph graph, Import(ParseModel(text, opset)));
     EXPECT_EQ(graph.nodes[0].opset, opset);
   }
-  EXPECT_FAILS(Import(ParseModel(text, 8)), "opset 8", "9 to");
+  EXPECT_FAILS(Import(ParseModel(text, 0)), "opset 0", "1 to");
   EXPECT_FAILS(Import(ParseModel(text, 999)), "opset 999");
+}
+
+TEST(ImportTest, UpgradesOldOpsetsOnlyWhereTheMeaningStays) {
+  const auto import = [](const std::string& node, int opset) {
+    return Import(ParseModel("g (float[1,2,2,2] x, float[2] c) => (y) { " + node + " }", opset));
+  };
+  const auto type_of = [&](const std::string& node, int opset) {
+    const absl::StatusOr<Graph> graph = import(node, opset);
+    return graph.ok() ? TypeOf(*graph, "y") : graph.status().ToString();
+  };
+  EXPECT_EQ(type_of("y = Reshape<shape = [4, 2], consumed_inputs = [0]>(x)", 1), "float32 [4,2]");
+  EXPECT_EQ(type_of("y = Concat(x, x)", 3), "float32 [1,4,2,2]");
+  EXPECT_EQ(type_of("y = Add<broadcast = 1>(x, c)", 6), "float32 [1,2,2,2]");
+  EXPECT_EQ(type_of("y = Upsample<scales = [1.0, 1.0, 2.0, 3.0]>(x)", 7), "float32 [1,2,4,6]");
+  EXPECT_FAILS(import("y = Add<broadcast = 1, axis = 1>(x, c)", 6), "Add", "opset 6");
+  EXPECT_FAILS(import("y = PRelu(x, c)", 6), "PRelu", "opset 6");
+  EXPECT_FAILS(import("y = Dropout(x)", 6), "Dropout", "opset 6");
+  EXPECT_FAILS(import("y = BatchNormalization<spatial = 0>(x, c, c, c, c)", 7), "opset 7");
+}
+
+TEST(ImportTest, InfersThroughWhatOnnxRuntimesToolsWrite) {
+  const std::string text = R"(g (float[n,5,8] x, float[8] s, uint8[6,1,8] q, int8[6,3] w) => (y) {
+    a, , inverse, sum = com.microsoft.SkipLayerNormalization(x, x, s)
+    b = SimplifiedLayerNormalization(sum, s)
+    c = LayerNormalization(b, s)
+    d = com.microsoft.MatMulNBits<K = 8, N = 6>(c, q, s)
+    e = com.microsoft.DynamicQuantizeMatMul(d, w, s)
+    f = com.microsoft.FastGelu(e)
+    swapped = com.microsoft.FusedMatMul<transBatchA = 1, transBatchB = 1, transA = 1>(f, a)
+    y = com.microsoft.FusedMatMul<transB = 1>(f, f) })";
+  ASSERT_OK_AND_ASSIGN(const Graph graph, Import(ParseModel(text, 14)));
+  EXPECT_EQ(TypeOf(graph, "inverse"), "float32 [n,5,1]");
+  EXPECT_EQ(TypeOf(graph, "f"), "float32 [n,5,3]");
+  EXPECT_EQ(TypeOf(graph, "swapped"), "float32 [5,3,8]");
+  EXPECT_EQ(TypeOf(graph, "y"), "float32 [n,5,5]");
+}
+
+TEST(ImportTest, KeepsACarriedShapeOnlyIfEveryIterationDoes) {
+  const auto types = [](const std::string& step) {
+    const absl::StatusOr<Graph> graph = Import(R"(g (float[n,2] x) => (y, all) <int64 count = {5}> {
+      y, all = Loop(count, , x) <body = b (i, go, float[n,2] v) => (go, next, x) { next = )" +
+                                               step + " }> }");
+    return graph.ok() ? TypeOf(*graph, "y") + ", " + TypeOf(*graph, "all")
+                      : graph.status().ToString();
+  };
+  EXPECT_EQ(types("Add(v, x)"), "float32 [n,2], float32 [5,n,2]");
+  EXPECT_EQ(types("Concat<axis = 1>(v, x)"), "float32 of any shape, float32 [?,n,2]");
+}
+
+TEST(ImportTest, ListsUnsupportedTypesWithUnsupportedOperators) {
+  const TypeCheck no_doubles = [](const Node& node, std::span<const DType> inputs) {
+    const bool refused = (node.Is("Exp") || node.Is("Softsign")) && inputs[0] == DType::kFloat64;
+    return refused ? absl::InvalidArgumentError("no float64") : absl::OkStatus();
+  };
+  const onnx::ModelProto model = ParseModel(R"(g (double[2] x, bool c) => (y) {
+    defined = Softsign(x)
+    [one] a = Exp(defined)
+    y = If(c) <then_branch = t () => (r) { r = Exp(a) },
+               else_branch = e () => (r) { [inner] r = Sin(a) }> })");
+  EXPECT_EQ(
+      ImportOnnxBytes(model.SerializeAsString(), FakeKernels({"Sin"}), no_doubles)
+          .status()
+          .message(),
+      R"(unsupported operators: Exp (node "one" and 1 more; no float64), Sin (node "inner"))");
 }
 
 TEST(ImportTest, ReadsTypedFieldsAndEveryFormOfConstant) {
@@ -203,7 +267,8 @@ TEST(ImportTest, ListsEveryUnsupportedOperatorBeforeAnyOtherFault) {
   EXPECT_EQ(status.message(),
             R"(unsupported operators: Cos (node "call/cos"), )"
             R"(Gelu (node "act"; its definition needs Erf), If (node "branch"), )"
-            R"(Sin (node "one" and 1 more), Tan (node "inner"), com.acme.Thing (node "odd"))");
+            R"(Sin (node "one" and 1 more), Tan (node "inner"), com.acme.Thing (node "odd"); )"
+            "if an optimiser added a vendor's operators, use the unoptimised export");
 }
 
 TEST(ImportTest, NamesTheNodeThatIsInvalid) {

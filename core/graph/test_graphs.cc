@@ -66,6 +66,9 @@ std::string Dump(const Graph& graph) {
     for (const auto& [name, value] : node.attributes) {
       absl::StrAppend(&out, " ", name, "/", value.index(), "=", std::visit(text, value));
     }
+    for (const auto& [name, body] : node.subgraphs) {
+      absl::StrAppend(&out, " ", name, "={", Dump(*body), "}");
+    }
     out += "\n";
   }
   return out;
