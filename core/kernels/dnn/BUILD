@@ -1,41 +1,52 @@
+load(":copts.bzl", "VECTOR_COPTS")
+
+package(default_visibility = ["//core/kernels:__subpackages__"])
+
 cc_library(
     name = "rows",
     srcs = ["rows.cc"],
     hdrs = [
         "activation.h",
         "rows.h",
+        "vectorized.h",
     ],
-    # These let the compiler vectorise the loops, and keep NaN and infinity as they are.
-    copts = [
-        "-ffp-contract=fast",
-        "-fno-math-errno",
-        "-fno-trapping-math",
-        "-fopenmp-simd",
-    ],
+    copts = VECTOR_COPTS,
 )
 
 cc_library(
     name = "dnn",
     srcs = [
         "attention.cc",
+        "channel_normalization.cc",
         "conv.cc",
+        "conv_transpose.cc",
         "families.cc",
-        "families.h",
+        "gate_function.cc",
+        "gate_function.h",
         "matmul.cc",
+        "max_indices.cc",
+        "max_indices.h",
         "normalization.cc",
         "onednn.cc",
-        "onednn.h",
+        "plain_product.cc",
+        "plain_product.h",
         "pooling.cc",
         "product.cc",
-        "product.h",
-        "softmax.h",
+        "recurrent.cc",
+        "softmax.cc",
         "strided.cc",
-        "strided.h",
         "window.cc",
+    ],
+    hdrs = [
+        "families.h",
+        "onednn.h",
+        "product.h",
+        "register.h",
+        "softmax.h",
+        "strided.h",
+        "taps.h",
         "window.h",
     ],
-    hdrs = ["register.h"],
-    visibility = ["//core/kernels:__subpackages__"],
     deps = [
         ":rows",
         "//core/base:status",
@@ -50,14 +61,27 @@ cc_library(
     ],
 )
 
+cc_library(
+    name = "testing",
+    testonly = True,
+    hdrs = ["testing.h"],
+    deps = [
+        "//core/executor:evaluate",
+        "//core/kernels",
+        "//core/kernels:testing",
+    ],
+)
+
 cc_test(
     name = "dnn_test",
     srcs = [
         "fusion_test.cc",
         "kernels_test.cc",
-        "testing.h",
+        "layers_test.cc",
+        "//core/kernels/vendor:microsoft_test.cc",
     ],
     deps = [
+        ":testing",
         "//core/base:threads",
         "//core/executor:evaluate",
         "//core/executor:scheduler",

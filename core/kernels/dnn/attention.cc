@@ -140,8 +140,9 @@ class Attention final : public Kernel {
     const int64_t blocks_in_head = (queries + kQueriesInBlock - 1) / kQueriesInBlock;
     const int64_t block_rows = (queries + blocks_in_head - 1) / blocks_in_head;
     const int64_t blocks = NumElements(batch) * blocks_in_head;
-    const int64_t parts =
-        std::clamp<int64_t>(blocks / GrainFor(block_rows * keys), 1, MaxParallelThreads());
+    // With few queries, as in decoding, the cost is in reading the keys and the values.
+    const int64_t touched = std::max(block_rows, q.dims.back()) * keys;
+    const int64_t parts = std::clamp<int64_t>(blocks / GrainFor(touched), 1, MaxParallelThreads());
     WEFT_ASSIGN_OR_RETURN(
         Tensor scratch,
         Tensor::Allocate(DType::kFloat32, {parts, block_rows, keys}, context.allocator()));

@@ -37,32 +37,16 @@ absl::StatusOr<Primitive> MakePrimitive(const Problem& problem) {
   WEFT_ASSIGN_OR_RETURN(const Layout weights, MakeLayout(problem.weights, dnnl_format_tag_any));
   WEFT_ASSIGN_OR_RETURN(const Layout y, MakeLayout(problem.output, format));
   WEFT_ASSIGN_OR_RETURN(const Layout bias, RowMajorLayout({&problem.output[1], 1}));
-  dnnl_dims_t strides = {};
-  dnnl_dims_t gaps = {};
-  dnnl_dims_t pads_begin = {};
-  dnnl_dims_t pads_end = {};
-  for (size_t i = 0; i < problem.window.size(); ++i) {
-    strides[i] = problem.window[i].stride;
-    gaps[i] = problem.window[i].dilation - 1;
-    pads_begin[i] = problem.window[i].pad_begin;
-    pads_end[i] = problem.window[i].pad_end;
-  }
+  const Geometry geometry(problem.window);
   const auto describe = [&](auto* description, auto engine, auto attributes) {
     return dnnl_convolution_forward_primitive_desc_create(
         description, engine, dnnl_forward_inference, dnnl_convolution_direct, x.get(),
-        weights.get(), problem.bias ? bias.get() : nullptr, y.get(), strides, gaps, pads_begin,
-        pads_end, attributes);
+        weights.get(), problem.bias ? bias.get() : nullptr, y.get(), geometry.strides,
+        geometry.gaps, geometry.pads_begin, geometry.pads_end, attributes);
   };
   const Activation activation = problem.relu_afterwards() ? Activation::kNone : problem.activation;
   return Primitive::Create(describe,
                            {{.accumulate = problem.accumulate}, {.activation = activation}});
-}
-
-Shape Grouped(Shape weights, int64_t groups) {
-  if (groups == 1) return weights;
-  weights[0] /= groups;
-  weights.insert(weights.begin(), groups);
-  return weights;
 }
 
 // Constant weights. Their best layout depends on the input's sizes, so they are packed by the first
@@ -97,13 +81,11 @@ class Conv final : public Kernel {
     kernel->form_ = form;
     WEFT_ASSIGN_OR_RETURN(kernel->attributes_, WindowAttributes::Read(setup.attributes()));
     WEFT_ASSIGN_OR_RETURN(kernel->activation_, ReadActivation(setup));
-    WEFT_ASSIGN_OR_RETURN(kernel->groups_, setup.attributes().Get<int64_t>("group", 1));
-    if (kernel->groups_ < 1) {
-      return InvalidArgument("group is ", kernel->groups_, ", but must be positive");
-    }
+    WEFT_ASSIGN_OR_RETURN(kernel->groups_, ReadGroups(setup.attributes()));
     WEFT_ASSIGN_OR_RETURN(const Tensor w, setup.TakeConstant(1));
     if (w) {
-      WEFT_RETURN_IF_ERROR(kernel->CheckWeights(w.shape()));
+      WEFT_RETURN_IF_ERROR(kernels::RequireType(w, DType::kFloat32, "input 1"));
+      WEFT_RETURN_IF_ERROR(CheckFilters(w.shape(), kernel->groups_));
       WEFT_ASSIGN_OR_RETURN(Layout layout, RowMajorLayout(Grouped(w.shape(), kernel->groups_)));
       kernel->weights_shape_ = w.shape();
       kernel->weights_.emplace(LaidOut{std::move(layout), w});
@@ -138,28 +120,11 @@ class Conv final : public Kernel {
   }
 
  private:
-  absl::Status CheckWeights(const Shape& w) const {
-    if (w.size() < 3 || w.size() > 2 + kMaxSpatialRank) {
-      return InvalidArgument("the weights are ", FormatShape(w), ", but must have rank 3, 4 or 5");
-    }
-    if (w[0] % groups_ != 0) {
-      return InvalidArgument("the weights are ", FormatShape(w), ", whose ", w[0],
-                             " filters do not divide into ", groups_, " groups");
-    }
-    return absl::OkStatus();
-  }
-
   absl::StatusOr<Problem> CheckShapes(const KernelContext& context) const {
     const Shape& stored = context.input(0).shape();
     const Shape x = form_ == Form::kFused ? ChannelsFirstShape(stored) : stored;
     const Shape& w = weights_ ? weights_shape_ : context.input(1).shape();
-    WEFT_RETURN_IF_ERROR(CheckWeights(w));
-    WEFT_ASSIGN_OR_RETURN(const Window window, attributes_.Place(x, std::span(w).subspan(2)));
-    if (x[1] % groups_ != 0 || x[1] / groups_ != w[1]) {
-      return InvalidArgument("the input ", FormatShape(x), " has ", x[1],
-                             " channels, but the weights ", FormatShape(w), " take ", w[1],
-                             groups_ == 1 ? "" : absl::StrCat(" in each of ", groups_, " groups"));
-    }
+    WEFT_ASSIGN_OR_RETURN(const Window window, PlaceFilters(attributes_, x, w, groups_));
     const Tensor& bias = context.input(fused::kBiasInput);
     if (bias && bias.shape() != Shape{w[0]}) {
       return InvalidArgument("the bias is ", FormatShape(bias.shape()), ", but must be [", w[0],

@@ -369,7 +369,7 @@ TEST_P(DnnKernelTest, BadInputGetsAClearError) {
   const Tensor image = Random({1, 4, 5, 5});
   const Tensor filter = Random({6, 4, 3, 3});
   const Tensor four = Random({4});
-  EXPECT_FAILS(Op{"MatMul"}({Ints({1}, {1}), Ints({1}, {1})}), "int64", "only float32");
+  EXPECT_FAILS(Op{"MatMul"}({Bools({1}, {true}), Bools({1}, {true})}), "bool", "float32");
   EXPECT_FAILS(RunWithWeights({"MatMul"}, {Random({2, 3}), Random({4, 5})}), "[2,3] by [4,5]");
   EXPECT_FAILS(Op{"MatMul"}({Random({2, 1, 1}), Random({3, 1, 1})}), "broadcast");
   EXPECT_FAILS(Op{"MatMul"}({Random({}), four}), "scalar");
@@ -383,12 +383,11 @@ TEST_P(DnnKernelTest, BadInputGetsAClearError) {
   EXPECT_FAILS((Op{"Conv", {{"strides", IntList{0, 1}}}}({image, filter})), "strides is [0,1]");
   EXPECT_FAILS((Op{"Conv", {{"pads", IntList{1, 1}}}}({image, filter})), "4 entries");
   EXPECT_FAILS(Op{"MaxPool"}({image}), "kernel_shape");
-  EXPECT_FAILS((Op{"MaxPool", {{"kernel_shape", IntList{2, 2}}}}.Run({image}, 2)), "2 outputs");
+  EXPECT_FAILS((Op{"MaxPool", {{"kernel_shape", IntList{2, 2}}}}.Run({image}, 3)), "3 outputs");
   EXPECT_FAILS((Op{"Softmax", {{"axis", 4}}}({image})), "axis 4");
   EXPECT_FAILS(Op{"LayerNormalization"}({image, four}), "the scale is [4]");
   EXPECT_FAILS(Op{"BatchNormalization"}({image, four, four, four, Random({3})}), "4 channels");
-  EXPECT_FAILS((Op{"BatchNormalization", {{"training_mode", 1}}}({image, four, four, four, four})),
-               "training mode");
+  EXPECT_FAILS(Op{"BatchNormalization"}.Run({image, four, four, four, four}, 3), "training mode");
 }
 
 // More sizes than a kernel caches, from threads with and without a team.

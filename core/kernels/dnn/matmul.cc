@@ -8,12 +8,14 @@
 #include "core/graph/rewrite/fused_ops.h"
 #include "core/kernels/dnn/families.h"
 #include "core/kernels/dnn/onednn.h"
+#include "core/kernels/dnn/plain_product.h"
 #include "core/kernels/dnn/product.h"
 
 namespace weft::dnn {
 namespace {
 
 struct Options {
+  Form form = Form::kStandard;
   bool is_gemm = false;
   bool transpose_a = false;
   bool transpose_b = false;
@@ -69,9 +71,10 @@ absl::StatusOr<LaidOut> Pack(const Tensor& b) {
 
 class MatMul final : public Kernel {
  public:
-  static KernelOr Create(KernelSetup& setup, bool is_gemm) {
+  static KernelOr Create(KernelSetup& setup, Form form, bool is_gemm) {
     auto kernel = std::make_unique<MatMul>();
     Options& options = kernel->options_;
+    options.form = form;
     options.is_gemm = is_gemm;
     WEFT_ASSIGN_OR_RETURN(options.transpose_b,
                           kernels::ReadFlag(setup, "transB", /*fallback=*/false));
@@ -95,7 +98,9 @@ class MatMul final : public Kernel {
   }
 
   absl::Status Compute(KernelContext& context) const override {
+    if (!packed_ && context.input(0).dtype() != DType::kFloat32) return ComputePlainly(context);
     WEFT_RETURN_IF_ERROR(RequireFloats(context));
+    if (taken_) WEFT_RETURN_IF_ERROR(kernels::RequireType(taken_, DType::kFloat32, "input 1"));
     WEFT_ASSIGN_OR_RETURN(const Shape shape, CheckShapes(context));
     Tensor bias = context.input(fused::kBiasInput);
     if (options_.beta == 0) bias = {};
@@ -141,6 +146,15 @@ class MatMul final : public Kernel {
   static bool IsRowOf(const Tensor& bias, const Shape& shape) {
     return bias.rank() >= 1 && bias.rank() <= shape.size() && bias.size() == shape.back() &&
            bias.shape().back() == shape.back();
+  }
+
+  absl::Status ComputePlainly(KernelContext& context) const {
+    const Tensor& a = context.input(0);
+    if (options_.form == Form::kFused) return kernels::RequireType(a, DType::kFloat32, "input 0");
+    WEFT_ASSIGN_OR_RETURN(const Shape shape, CheckShapes(context));
+    WEFT_ASSIGN_OR_RETURN(Tensor * y, context.AllocateOutput(0, a.dtype(), shape));
+    return PlainProduct{options_.transpose_a, options_.transpose_b, options_.alpha, options_.beta}
+        .Compute(a, B(context), context.input(fused::kBiasInput), *y);
   }
 
   absl::Status PackIfMatrix() {
@@ -218,12 +232,15 @@ class MatMul final : public Kernel {
 }  // namespace
 
 void RegisterMatMul(KernelRegistry& registry) {
-  const auto matmul = [](KernelSetup& setup) { return MatMul::Create(setup, /*is_gemm=*/false); };
-  const auto gemm = [](KernelSetup& setup) { return MatMul::Create(setup, /*is_gemm=*/true); };
-  Define(registry, "MatMul", Form::kStandard, {2, 2}, matmul);
-  Define(registry, "MatMul", Form::kFused, {2, 4}, matmul);
-  Define(registry, "Gemm", Form::kStandard, {2, 3}, gemm);
-  Define(registry, "Gemm", Form::kFused, {2, 4}, gemm);
+  for (const bool is_gemm : {false, true}) {
+    const std::string_view op = is_gemm ? "Gemm" : "MatMul";
+    const auto create = [=](Form form) {
+      return [=](KernelSetup& setup) { return MatMul::Create(setup, form, is_gemm); };
+    };
+    Define(registry, op, Form::kStandard, {2, is_gemm ? 3 : 2}, create(Form::kStandard),
+           kProductTypes);
+    Define(registry, op, Form::kFused, {2, 4}, create(Form::kFused));
+  }
 }
 
 }  // namespace weft::dnn

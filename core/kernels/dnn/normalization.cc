@@ -1,4 +1,4 @@
-// Softmax, LogSoftmax, LayerNormalization, BatchNormalization and Gelu.
+// LayerNormalization, RMSNormalization and LpNormalization.
 
 #include <algorithm>
 #include <cmath>
@@ -10,54 +10,19 @@
 #include "core/base/status.h"
 #include "core/kernels/dnn/families.h"
 #include "core/kernels/dnn/rows.h"
-#include "core/kernels/dnn/softmax.h"
 #include "core/kernels/dnn/strided.h"
 
 namespace weft::dnn {
 namespace {
 
-absl::StatusOr<int> ResolveAxis(int64_t axis, const Tensor& x) {
-  if (axis < -x.rank() || axis >= x.rank()) {
-    return InvalidArgument("axis ", axis, " is out of range for an input of shape ",
-                           FormatShape(x.shape()));
-  }
-  return static_cast<int>(axis < 0 ? axis + x.rank() : axis);
-}
-
-int64_t SizeFrom(const Tensor& x, int axis) {
-  return NumElements(std::span(x.shape()).subspan(axis));
-}
-
-absl::StatusOr<Tensor*> AllocateOverInput(KernelContext& context) {
-  return context.AllocateOutputOver({0}, 0, DType::kFloat32, context.input(0).shape());
-}
-
-class SoftmaxKernel final : public Kernel {
- public:
-  static KernelOr Create(KernelSetup& setup, bool logarithm) {
-    const int64_t usual_axis = setup.opset() < Softmax::kSingleAxisOpset ? 1 : -1;
-    WEFT_ASSIGN_OR_RETURN(const int64_t axis, setup.attributes().Get<int64_t>("axis", usual_axis));
-    return std::make_unique<SoftmaxKernel>(Softmax{axis, setup.opset(), logarithm});
-  }
-
-  explicit SoftmaxKernel(Softmax softmax) : softmax_(softmax) {}
-
-  absl::Status Compute(KernelContext& context) const override {
-    WEFT_RETURN_IF_ERROR(RequireFloats(context));
-    WEFT_ASSIGN_OR_RETURN(Tensor * y, AllocateOverInput(context));
-    return softmax_.Apply(context.input(0), *y, context.allocator());
-  }
-
- private:
-  Softmax softmax_;
-};
-
+// Unless it `centres`, it is RMSNormalization, which has no bias and no mean.
 class LayerNormalization final : public Kernel {
  public:
-  static KernelOr Create(KernelSetup& setup, Form form) {
+  static KernelOr Create(KernelSetup& setup, Form form, bool centres) {
     auto kernel = std::make_unique<LayerNormalization>();
     kernel->form_ = form;
     const Attributes& attributes = setup.attributes();
+    kernel->centres_ = centres;
     WEFT_ASSIGN_OR_RETURN(kernel->axis_, attributes.Get<int64_t>("axis", -1));
     WEFT_ASSIGN_OR_RETURN(kernel->epsilon_, attributes.Get<float>("epsilon", 1e-5f));
     WEFT_ASSIGN_OR_RETURN(const int64_t stash_type, attributes.Get<int64_t>("stash_type", 1));
@@ -110,146 +75,74 @@ class LayerNormalization final : public Kernel {
     const Tensor& x = context.input(0);
     Shape reduced = x.shape();
     std::fill(reduced.begin() + axis, reduced.end(), 1);
-    float* statistics[2] = {};
-    for (const int i : {0, 1}) {
-      if (!context.has_output(i + 1)) continue;
-      WEFT_ASSIGN_OR_RETURN(Tensor * output,
-                            context.AllocateOutput(i + 1, DType::kFloat32, reduced));
-      statistics[i] = output->mutable_data<float>();
-    }
-    if (x.size() == 0 && statistics[0] == nullptr && statistics[1] == nullptr) {
-      return absl::OkStatus();
-    }
+    WEFT_ASSIGN_OR_RETURN(float* means, centres_ ? AllocateIfWanted(context, 1, reduced) : nullptr);
+    WEFT_ASSIGN_OR_RETURN(float* factors, AllocateIfWanted(context, centres_ ? 2 : 1, reduced));
+    if (x.size() == 0 && means == nullptr && factors == nullptr) return absl::OkStatus();
     const int64_t length = SizeFrom(x, axis);
     ParallelFor(0, NumElements(reduced), GrainFor(length), [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
-        const Moments moments = NormalizeRow(x.data<float>() + (i * length), scale, bias, epsilon_,
-                                             y.mutable_data<float>() + (i * length), length);
-        if (statistics[0] != nullptr) statistics[0][i] = moments.mean;
-        if (statistics[1] != nullptr) statistics[1][i] = moments.inverse_deviation;
+        const float* in = x.data<float>() + (i * length);
+        float* out = y.mutable_data<float>() + (i * length);
+        const Moments moments = centres_
+                                    ? NormalizeRow(in, scale, bias, epsilon_, out, length)
+                                    : Moments{0, RmsNormalizeRow(in, scale, epsilon_, out, length)};
+        if (means != nullptr) means[i] = moments.mean;
+        if (factors != nullptr) factors[i] = moments.inverse_deviation;
       }
     });
     return absl::OkStatus();
   }
 
   Form form_ = Form::kStandard;
+  bool centres_ = true;
   int64_t axis_ = -1;
   float epsilon_ = 0;
 };
 
-class BatchNormalization final : public Kernel {
- public:
-  static KernelOr Create(KernelSetup& setup) {
-    WEFT_ASSIGN_OR_RETURN(const bool training,
-                          kernels::ReadFlag(setup, "training_mode", /*fallback=*/false));
-    if (training) {
-      return absl::UnimplementedError(
-          "training mode is not supported; export the model for inference");
-    }
-    WEFT_ASSIGN_OR_RETURN(const float epsilon, setup.attributes().Get<float>("epsilon", 1e-5f));
-    return std::make_unique<BatchNormalization>(epsilon);
-  }
+// A line of zeros stays as it is.
+template <typename T>
+void DivideByNorms(const Tensor& x, int axis, int64_t p, Tensor& y) {
+  const int64_t step = SizeFrom(x, axis + 1);
+  const int64_t end = x.dim(axis) * step;
+  ForEachLine(x.size(), x.dim(axis), step, [&](int64_t start) {
+    const T* in = x.data<T>() + start;
+    T* out = y.mutable_data<T>() + start;
+    double sum = 0;
+    for (int64_t i = 0; i < end; i += step) sum += p == 1 ? std::abs(in[i]) : double{in[i]} * in[i];
+    const double norm = p == 1 ? sum : std::sqrt(sum);
+    for (int64_t i = 0; i < end; i += step) out[i] = norm == 0 ? 0 : static_cast<T>(in[i] / norm);
+  });
+}
 
-  explicit BatchNormalization(float epsilon) : epsilon_(epsilon) {}
-
-  absl::Status Compute(KernelContext& context) const override {
-    WEFT_RETURN_IF_ERROR(RequireFloats(context));
+KernelOr CreateLpNormalization(KernelSetup& setup) {
+  WEFT_ASSIGN_OR_RETURN(const int64_t given, setup.attributes().Get<int64_t>("axis", -1));
+  WEFT_ASSIGN_OR_RETURN(const int64_t p, setup.attributes().Get<int64_t>("p", 2));
+  if (p != 1 && p != 2) return InvalidArgument("p is ", p, ", but must be 1 or 2");
+  return kernels::MakeKernel([=](KernelContext& context) -> absl::Status {
+    WEFT_RETURN_IF_ERROR(RequireFloatsOrDoubles(context));
     const Tensor& x = context.input(0);
-    if (x.rank() == 0) return InvalidArgument("the input is a scalar, but must be [N,C,...]");
-    const int64_t channels = x.rank() > 1 ? x.dim(1) : 1;
-    for (int i = 1; i < context.num_inputs(); ++i) {
-      if (context.input(i).shape() != Shape{channels}) {
-        return InvalidArgument("input ", i, " is ", FormatShape(context.input(i).shape()),
-                               ", but must have one entry for each of the ", channels, " channels");
-      }
-    }
+    WEFT_ASSIGN_OR_RETURN(const int axis, ResolveAxis(given, x));
     WEFT_ASSIGN_OR_RETURN(Tensor * y, AllocateOverInput(context));
-    if (y->size() == 0) return absl::OkStatus();
-    const auto* scale = context.input(1).data<float>();
-    const auto* bias = context.input(2).data<float>();
-    const auto* mean = context.input(3).data<float>();
-    const auto* variance = context.input(4).data<float>();
-    const int64_t area = SizeFrom(x, std::min(2, x.rank()));
-    ParallelFor(0, x.size() / area, GrainFor(area), [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        const int64_t c = i % channels;
-        AffineRow(x.data<float>() + (i * area), mean[c],
-                  scale[c] / std::sqrt(variance[c] + epsilon_), bias[c],
-                  y->mutable_data<float>() + (i * area), area);
-      }
-    });
+    (x.dtype() == DType::kFloat32 ? DivideByNorms<float> : DivideByNorms<double>)(x, axis, p, *y);
     return absl::OkStatus();
-  }
-
- private:
-  float epsilon_;
-};
-
-class Gelu final : public Kernel {
- public:
-  static KernelOr Create(KernelSetup& setup) {
-    WEFT_ASSIGN_OR_RETURN(const std::string approximate,
-                          setup.attributes().Get<std::string>("approximate", "none"));
-    if (approximate == "none") return std::make_unique<Gelu>(Activation::kGeluErf);
-    if (approximate == "tanh") return std::make_unique<Gelu>(Activation::kGeluTanh);
-    return InvalidArgument("approximate is \"", approximate, "\", but must be none or tanh");
-  }
-
-  explicit Gelu(Activation activation) : activation_(activation) {}
-
-  absl::Status Compute(KernelContext& context) const override {
-    WEFT_RETURN_IF_ERROR(RequireFloats(context));
-    WEFT_ASSIGN_OR_RETURN(Tensor * y, AllocateOverInput(context));
-    Activate(activation_, context.input(0), *y);
-    return absl::OkStatus();
-  }
-
- private:
-  Activation activation_;
-};
+  });
+}
 
 }  // namespace
 
-absl::Status Softmax::Apply(const Tensor& x, Tensor& y, Allocator& scratch) const {
-  WEFT_ASSIGN_OR_RETURN(const int first, ResolveAxis(axis, x));
-  if (x.size() == 0) return absl::OkStatus();
-  const int64_t length = opset < kSingleAxisOpset ? SizeFrom(x, first) : x.dim(first);
-  const auto apply_to_rows = [&](const float* in, float* out) {
-    ParallelFor(0, x.size() / length, GrainFor(length), [&](int64_t begin, int64_t end) {
-      for (int64_t start = begin * length; start < end * length; start += length) {
-        if (logarithm) {
-          LogSoftmaxRow(in + start, out + start, length);
-        } else {
-          SoftmaxRow(in + start, nullptr, out + start, length);
-        }
-      }
-    });
-  };
-  const int64_t inner = SizeFrom(x, first) / length;
-  if (inner == 1) {
-    apply_to_rows(x.data<float>(), y.mutable_data<float>());
-    return absl::OkStatus();
-  }
-  const Shape shape = {x.size() / (length * inner), length, inner};
-  WEFT_ASSIGN_OR_RETURN(Tensor rows,
-                        Tensor::Allocate(DType::kFloat32, ChannelsLastShape(shape), scratch));
-  MoveChannelsLast(x.View(shape), rows);
-  apply_to_rows(rows.data<float>(), rows.mutable_data<float>());
-  MoveChannelsFirst(rows, y);
-  return absl::OkStatus();
+KernelOr CreateRmsNormalization(KernelSetup& setup) {
+  return LayerNormalization::Create(setup, Form::kStandard, /*centres=*/false);
 }
 
 void RegisterNormalization(KernelRegistry& registry) {
-  Define(registry, "Softmax", Form::kStandard, {1, 1},
-         [](KernelSetup& setup) { return SoftmaxKernel::Create(setup, /*logarithm=*/false); });
-  Define(registry, "LogSoftmax", Form::kStandard, {1, 1},
-         [](KernelSetup& setup) { return SoftmaxKernel::Create(setup, /*logarithm=*/true); });
   for (const Form form : {Form::kStandard, Form::kFused}) {
-    Define(registry, "LayerNormalization", form, {2, 3, 3},
-           [form](KernelSetup& setup) { return LayerNormalization::Create(setup, form); });
+    Define(registry, "LayerNormalization", form, {2, 3, 3}, [form](KernelSetup& setup) {
+      return LayerNormalization::Create(setup, form, /*centres=*/true);
+    });
   }
-  Define(registry, "BatchNormalization", Form::kStandard, {5, 5}, BatchNormalization::Create);
-  Define(registry, "Gelu", Form::kStandard, {1, 1}, Gelu::Create);
+  Define(registry, "RMSNormalization", Form::kStandard, {2, 2}, CreateRmsNormalization);
+  Define(registry, "LpNormalization", Form::kStandard, {1, 1}, CreateLpNormalization,
+         kernels::kFloatTypes);
 }
 
 }  // namespace weft::dnn

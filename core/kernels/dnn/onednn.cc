@@ -10,6 +10,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "core/base/parallel_for.h"
 #include "core/base/status.h"
+#include "core/kernels/dnn/rows.h"
 #include "core/kernels/dnn/strided.h"
 #include "core/kernels/support.h"
 
@@ -92,6 +93,23 @@ BlasOperand ForBlas(const Matrix& m) {
   return {'T', m.column_stride};
 }
 
+// Reads `b` once, where it lies. Decoding a token is mostly this, and is bound by memory.
+void MultiplyRow(float alpha, const float* row, const Matrix& b, float* out) {
+  constexpr int64_t kColumnsInLine = 16;  // So that threads share few of the cache's lines.
+  const int64_t lines = (b.columns + kColumnsInLine - 1) / kColumnsInLine;
+  ParallelFor(0, lines, kernels::GrainFor(kColumnsInLine * b.rows),
+              [&](int64_t begin, int64_t end) {
+                const int64_t first = begin * kColumnsInLine;
+                const int64_t size = std::min(end * kColumnsInLine, b.columns) - first;
+                const float* start = b.data + (first * b.column_stride);
+                if (b.row_stride == 1 || b.rows == 1) {
+                  DotWithRows(alpha, row, start, b.column_stride, b.rows, out + first, size);
+                } else {
+                  WeighRows(alpha, row, start, b.row_stride, b.rows, out + first, size);
+                }
+              });
+}
+
 }  // namespace
 
 absl::StatusOr<Layout> MakeLayout(std::span<const int64_t> dims, dnnl_format_tag_t format) {
@@ -130,6 +148,15 @@ absl::StatusOr<LaidOut> Reorder(const LaidOut& source, Layout layout, Allocator&
   return LaidOut{std::move(layout), std::move(elements)};
 }
 
+Geometry::Geometry(const Window& window) {
+  for (size_t i = 0; i < window.size(); ++i) {
+    strides[i] = window[i].stride;
+    gaps[i] = window[i].dilation - 1;
+    pads_begin[i] = window[i].pad_begin;
+    pads_end[i] = window[i].pad_end;
+  }
+}
+
 absl::StatusOr<Primitive> Primitive::Create(Describe describe,
                                             std::initializer_list<PostOp> post_ops) {
   constexpr std::string_view kAction = "make code for these sizes";
@@ -163,6 +190,14 @@ absl::StatusOr<Primitive> Primitive::Create(Describe describe,
             kAction));
   result.weights_layout_.reset(weights, dnnl_memory_desc_destroy);
   return result;
+}
+
+absl::StatusOr<Layout> Primitive::LayoutOf(int role) const {
+  const const_dnnl_memory_desc_t held =
+      dnnl_primitive_desc_query_md(description_.get(), dnnl_query_exec_arg_md, role);
+  dnnl_memory_desc_t layout = nullptr;
+  WEFT_RETURN_IF_ERROR(Check(dnnl_memory_desc_clone(&layout, held), "describe a tensor"));
+  return Layout(layout, dnnl_memory_desc_destroy);
 }
 
 absl::Status Primitive::Run(std::initializer_list<Argument> arguments, Allocator& scratch) const {
@@ -232,6 +267,10 @@ absl::Status MultiplyMatrices(float alpha, const Matrix& a, const Matrix& b, flo
   if (a.rows == 0 || b.columns == 0) return absl::OkStatus();
   if (a.columns == 0) {
     for (int64_t i = 0; i < a.rows; ++i) std::fill_n(out + (i * out_row_stride), b.columns, 0.0f);
+    return absl::OkStatus();
+  }
+  if (a.rows == 1 && a.column_stride == 1) {
+    MultiplyRow(alpha, a.data, b, out);
     return absl::OkStatus();
   }
   Team team;

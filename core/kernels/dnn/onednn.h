@@ -16,6 +16,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "core/kernels/dnn/activation.h"
+#include "core/kernels/dnn/window.h"
 #include "core/tensor/tensor.h"
 
 namespace weft::dnn {
@@ -35,6 +36,16 @@ struct LaidOut {
 
 // A copy of `source` in another layout of the same sizes.
 absl::StatusOr<LaidOut> Reorder(const LaidOut& source, Layout layout, Allocator& allocator);
+
+// A window as oneDNN's convolutions take it.
+struct Geometry {
+  explicit Geometry(const Window& window);
+
+  dnnl_dims_t strides = {};
+  dnnl_dims_t gaps = {};
+  dnnl_dims_t pads_begin = {};
+  dnnl_dims_t pads_end = {};
+};
 
 // A step that a primitive applies to each result before it stores it.
 struct PostOp {
@@ -60,6 +71,9 @@ class Primitive {
   absl::Status Run(std::initializer_list<Argument> arguments, Allocator& scratch) const;
 
   const Layout& weights_layout() const { return weights_layout_; }
+
+  // The layout that it takes the argument `role` in.
+  absl::StatusOr<Layout> LayoutOf(int role) const;
 
   // Names the algorithm that oneDNN chose.
   std::string_view implementation() const;

@@ -1,45 +1,26 @@
-// MaxPool, AveragePool and their global forms.
+// MaxPool, AveragePool, LpPool and their global forms.
 //
 // They do not use oneDNN's, which turns minus infinity into a finite number, and counts the
-// overhang that ceil_mode allows as padding. MaxPool's second output, Indices, is not supported.
+// overhang that ceil_mode allows as padding.
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <memory>
 
 #include "core/base/parallel_for.h"
 #include "core/base/status.h"
 #include "core/kernels/dnn/families.h"
+#include "core/kernels/dnn/max_indices.h"
 #include "core/kernels/dnn/rows.h"
 #include "core/kernels/dnn/strided.h"
+#include "core/kernels/dnn/taps.h"
 #include "core/kernels/dnn/window.h"
 
 namespace weft::dnn {
 namespace {
 
-enum class Reduction : uint8_t { kMax, kAverage, kAverageWithPadding };
-
-// Where one output's window meets the input, along one axis.
-struct Taps {
-  Taps(const WindowAxis& axis, int64_t output) : step(axis.dilation) {
-    const int64_t start = (output * axis.stride) - axis.pad_begin;
-    const auto taps_before = [&](int64_t position) {
-      const int64_t distance = position - start;
-      return std::clamp<int64_t>(step == 1 ? distance : (distance + step - 1) / step, 0,
-                                 axis.kernel);
-    };
-    first = start + (taps_before(0) * step);
-    count = taps_before(axis.input) - taps_before(0);
-    count_with_padding = taps_before(axis.input + axis.pad_end);
-  }
-
-  int64_t operator[](int64_t tap) const { return first + (tap * step); }
-
-  int64_t step;
-  int64_t first;
-  int64_t count;
-  int64_t count_with_padding;
-};
+enum class Reduction : uint8_t { kMax, kAverage, kAverageWithPadding, kSum };
 
 // Long sums are made in blocks of this many terms, so that their rounding errors stay small.
 constexpr int64_t kTapsInBlock = 1024;
@@ -47,7 +28,7 @@ constexpr int64_t kTapsInBlock = 1024;
 // `x` and `y` have the channels last.
 absl::Status Pool(Reduction reduction, Window window, const Tensor& x, Tensor& y,
                   Allocator& scratch) {
-  window.insert(window.begin(), kMaxSpatialRank - window.size(), WindowAxis{});
+  window = InThreeAxes(window);
   const WindowAxis& depth = window[0];
   const WindowAxis& height = window[1];
   const WindowAxis& width = window[2];
@@ -81,6 +62,7 @@ absl::Status Pool(Reduction reduction, Window window, const Tensor& x, Tensor& y
     }
     if (is_max) return;
     if (partial != out) AddRows(out, partial, out, channels);
+    if (reduction == Reduction::kSum) return;
     const auto taps = reduction == Reduction::kAverage ? &Taps::count : &Taps::count_with_padding;
     const float count = static_cast<float>(d.*taps) * static_cast<float>(h.*taps * w.*taps);
     AffineRow(out, 0, 1 / count, 0, out, channels);
@@ -101,6 +83,25 @@ absl::Status Pool(Reduction reduction, Window window, const Tensor& x, Tensor& y
   return absl::OkStatus();
 }
 
+// y = |x|^power. `y` may be `x`.
+void RaiseMagnitudes(const Tensor& x, float power, Tensor& y) {
+  ParallelFor(0, x.size(), GrainFor(1), [&](int64_t begin, int64_t end) {
+    const float* in = x.data<float>();
+    std::transform(in + begin, in + end, y.mutable_data<float>() + begin, [=](float value) {
+      return power == 2 ? value * value : std::pow(std::abs(value), power);
+    });
+  });
+}
+
+absl::Status PoolNorms(float p, const Window& window, const Tensor& x, Tensor& y,
+                       Allocator& scratch) {
+  WEFT_ASSIGN_OR_RETURN(Tensor powers, Tensor::Allocate(DType::kFloat32, x.shape(), scratch));
+  RaiseMagnitudes(x, p, powers);
+  WEFT_RETURN_IF_ERROR(Pool(Reduction::kSum, window, powers, y, scratch));
+  RaiseMagnitudes(y, 1 / p, y);
+  return absl::OkStatus();
+}
+
 class Pooling final : public Kernel {
  public:
   static KernelOr Create(KernelSetup& setup, Form form, Reduction reduction, bool is_global) {
@@ -116,11 +117,14 @@ class Pooling final : public Kernel {
     kernel->reduction_ = reduction == Reduction::kAverage && with_padding
                              ? Reduction::kAverageWithPadding
                              : reduction;
+    WEFT_ASSIGN_OR_RETURN(kernel->column_major_,
+                          kernels::ReadFlag(setup, "storage_order", /*fallback=*/false));
+    WEFT_ASSIGN_OR_RETURN(kernel->p_, setup.attributes().Get<int64_t>("p", 2));
+    if (kernel->p_ < 1) return InvalidArgument("p is ", kernel->p_, ", but must be positive");
     return kernel;
   }
 
   absl::Status Compute(KernelContext& context) const override {
-    WEFT_RETURN_IF_ERROR(RequireFloats(context));
     const Shape& stored = context.input(0).shape();
     Shape shape = form_ == Form::kFused ? ChannelsFirstShape(stored) : stored;
     Window window;
@@ -135,8 +139,16 @@ class Pooling final : public Kernel {
     } else {
       WEFT_ASSIGN_OR_RETURN(window, attributes_.Place(shape, attributes_.kernel_shape()));
       shape = OutputShape(shape[0], shape[1], window);
+      if (reduction_ == Reduction::kMax && form_ == Form::kStandard &&
+          (context.has_output(1) || context.input(0).dtype() != DType::kFloat32)) {
+        return MaxPoolWithIndices(context, window, column_major_);
+      }
     }
+    WEFT_RETURN_IF_ERROR(RequireFloats(context));
     return ComputeChannelsLast(context, form_, shape, [&](const Tensor& x, Tensor& y) {
+      if (reduction_ == Reduction::kSum) {
+        return PoolNorms(static_cast<float>(p_), window, x, y, context.allocator());
+      }
       return Pool(reduction_, window, x, y, context.allocator());
     });
   }
@@ -145,24 +157,32 @@ class Pooling final : public Kernel {
   Form form_ = Form::kStandard;
   Reduction reduction_ = Reduction::kMax;
   bool is_global_ = false;
+  bool column_major_ = false;
+  int64_t p_ = 2;
   WindowAttributes attributes_;
 };
 
 }  // namespace
 
 void RegisterPooling(KernelRegistry& registry) {
-  for (const Form form : {Form::kStandard, Form::kFused}) {
-    const auto define = [&](std::string_view op, Reduction reduction) {
-      const bool is_global = op.starts_with("Global");
-      Define(registry, op, form, {1, 1}, [=](KernelSetup& setup) {
-        return Pooling::Create(setup, form, reduction, is_global);
-      });
+  const auto create = [](std::string_view op, Form form, Reduction reduction) {
+    return [=](KernelSetup& setup) {
+      return Pooling::Create(setup, form, reduction, op.starts_with("Global"));
     };
-    define("MaxPool", Reduction::kMax);
-    define("AveragePool", Reduction::kAverage);
-    define("GlobalMaxPool", Reduction::kMax);
-    define("GlobalAveragePool", Reduction::kAverage);
+  };
+  const auto define = [&](std::string_view op, Form form, Reduction reduction) {
+    Define(registry, op, form, {1, 1}, create(op, form, reduction));
+  };
+  for (const Form form : {Form::kStandard, Form::kFused}) {
+    define("AveragePool", form, Reduction::kAverage);
+    define("GlobalMaxPool", form, Reduction::kMax);
+    define("GlobalAveragePool", form, Reduction::kAverage);
   }
+  define("LpPool", Form::kStandard, Reduction::kSum);
+  define("GlobalLpPool", Form::kStandard, Reduction::kSum);
+  define("MaxPool", Form::kFused, Reduction::kMax);
+  Define(registry, "MaxPool", Form::kStandard, {1, 1, 2},
+         create("MaxPool", Form::kStandard, Reduction::kMax), kMaxPoolTypes);
 }
 
 }  // namespace weft::dnn

@@ -1,61 +1,14 @@
 #include "core/kernels/dnn/rows.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <limits>
 #include <numbers>
 
+#include "core/kernels/dnn/vectorized.h"
+
 namespace weft::dnn {
 namespace {
-
-// Vectorized(body) inlines `body` into one function for each instruction set, where the compiler
-// vectorises its loops. The target_clones attribute would do the same through ifunc resolvers,
-// which run before the sanitizers are ready.
-#ifdef __x86_64__
-template <typename Body>
-[[gnu::target("avx512f,avx512dq,avx512vl,avx2,fma"), gnu::flatten]] auto WithAvx512(Body body) {
-  return body();
-}
-
-template <typename Body>
-[[gnu::target("avx2,fma"), gnu::flatten]] auto WithAvx2(Body body) {
-  return body();
-}
-#endif
-
-template <typename Body>
-[[gnu::flatten]] auto Vectorized(Body body) {
-#ifdef __x86_64__
-  if (__builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
-    return WithAvx512(body);
-  }
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return WithAvx2(body);
-#endif
-  return body();
-}
-
-// y[i] = element(i).
-template <typename Element>
-void Fill(float* y, int64_t size, Element element) {
-#pragma omp simd
-  for (int64_t i = 0; i < size; ++i) y[i] = element(i);
-}
-
-// Sums in blocks, so that rounding errors do not grow with the length of a long row.
-template <typename Element>
-float Sum(int64_t size, Element element) {
-  constexpr int64_t kBlock = 2048;
-  double total = 0;
-  for (int64_t begin = 0; begin < size; begin += kBlock) {
-    const int64_t end = std::min(size, begin + kBlock);
-    float sum = 0;
-#pragma omp simd reduction(+ : sum)
-    for (int64_t i = begin; i < end; ++i) sum += element(i);
-    total += sum;
-  }
-  return static_cast<float>(total);
-}
 
 // Passes over NaN.
 float Largest(const float* x, int64_t size) {
@@ -65,41 +18,23 @@ float Largest(const float* x, int64_t size) {
   return largest;
 }
 
-// e^x for x <= 0. Results near the subnormal range are 0, since arithmetic on those is very slow.
-inline float ExpOfNegative(float x) {
-  constexpr float kCutOff = -80;
-  // Adding this leaves the nearest integer in the low bits.
-  constexpr float kRounder = 0x1.8p23f;
-  // ln 2 in two parts, of which the first times a small integer is exact.
-  constexpr float kLn2High = 0x1.62ep-1f;
-  constexpr auto kLn2Low = static_cast<float>(std::numbers::ln2 - kLn2High);
-
-  const float clamped = x < kCutOff ? kCutOff : x;
-  const float shifted = (clamped * std::numbers::log2e_v<float>)+kRounder;
-  const float n = shifted - kRounder;
-  const float r = clamped - (n * kLn2High) - (n * kLn2Low);
-  float series = 1.0f / 720;
-  series = (series * r) + (1.0f / 120);
-  series = (series * r) + (1.0f / 24);
-  series = (series * r) + (1.0f / 6);
-  series = (series * r) + 0.5f;
-  series = (series * r) + 1;
-  series = (series * r) + 1;
-  const auto power = std::bit_cast<float>((std::bit_cast<uint32_t>(shifted) + 127) << 23);
-  return x < kCutOff ? 0 : series * power;
+inline float GeluErf(float x) {
+  const float tail = NormalTail(x);
+  return x * (x < 0 ? tail : 1 - tail);
 }
 
-// With the approximation of erfc that is formula 7.1.26 of Abramowitz and Stegun.
-inline float GeluErf(float x) {
-  const float z = std::fabs(x) * (std::numbers::sqrt2_v<float> / 2);
-  const float t = 1 / (1 + (0.3275911f * z));
-  float series = 1.061405429f;
-  series = (series * t) - 1.453152027f;
-  series = (series * t) + 1.421413741f;
-  series = (series * t) - 0.284496736f;
-  series = (series * t) + 0.254829592f;
-  const float tail = 0.5f * t * series * ExpOfNegative(-z * z);
-  return x * (x < 0 ? tail : 1 - tail);
+inline float Tanh(float x) {
+  const float e = ExpOfNegative(-2 * std::fabs(x));
+  // Near 0, the subtraction would cancel most digits.
+  const float square = x * x;
+  const float series =
+      1 + (square * ((-1.0f / 3) + (square * ((2.0f / 15) - (square * 17 / 315)))));
+  return square < 0.04f ? x * series : std::copysign((1 - e) / (1 + e), x);
+}
+
+inline float Logistic(float x) {
+  const float e = ExpOfNegative(-std::fabs(x));
+  return (x < 0 ? e : 1) / (1 + e);
 }
 
 // (1 + tanh(u)) / 2 is the logistic function of 2u.
@@ -107,6 +42,28 @@ inline float GeluTanh(float x) {
   constexpr float kFactor = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
   const float e = ExpOfNegative(-std::fabs(kFactor * x * (1 + (0.044715f * x * x))));
   return x * (x < 0 ? e : 1) / (1 + e);
+}
+
+// The dot products of `x` with kCount rows. Several streams keep more of memory's bandwidth in use.
+template <int kCount>
+void DotRows(float alpha, const float* x, const float* rows, int64_t stride, int64_t depth,
+             float* y) {
+  Lanes sums[kCount] = {};
+  int64_t k = 0;
+  for (; k + kLanes <= depth; k += kLanes) {
+#pragma GCC unroll 8
+    for (int i = 0; i < kCount; ++i) {
+      sums[i] += *reinterpret_cast<const Lanes*>(x + k) *
+                 *reinterpret_cast<const Lanes*>(rows + (i * stride) + k);
+    }
+  }
+#pragma GCC unroll 8
+  for (int i = 0; i < kCount; ++i) {
+    const Lanes s = sums[i];
+    float sum = ((s[0] + s[4]) + (s[1] + s[5])) + ((s[2] + s[6]) + (s[3] + s[7]));
+    for (int64_t rest = k; rest < depth; ++rest) sum += x[rest] * rows[(i * stride) + rest];
+    y[i] = alpha * sum;
+  }
 }
 
 }  // namespace
@@ -165,8 +122,61 @@ Moments NormalizeRow(const float* x, const float* scale, const float* bias, floa
   });
 }
 
+float RmsNormalizeRow(const float* x, const float* scale, float epsilon, float* y, int64_t size) {
+  return Vectorized([=] {
+    const float squares = Sum(size, [=](int64_t i) { return x[i] * x[i]; });
+    const float factor = 1 / std::sqrt((squares / static_cast<float>(size)) + epsilon);
+    if (scale != nullptr) {
+      Fill(y, size, [=](int64_t i) { return x[i] * factor * scale[i]; });
+    } else {
+      Fill(y, size, [=](int64_t i) { return x[i] * factor; });
+    }
+    return factor;
+  });
+}
+
+void LogisticRow(const float* x, float* y, int64_t size) {
+  Vectorized([=] { Fill(y, size, [=](int64_t i) { return Logistic(x[i]); }); });
+}
+
+void TanhRow(const float* x, float* y, int64_t size) {
+  Vectorized([=] { Fill(y, size, [=](int64_t i) { return Tanh(x[i]); }); });
+}
+
+void SwishRow(float alpha, const float* x, float* y, int64_t size) {
+  Vectorized([=] { Fill(y, size, [=](int64_t i) { return x[i] * Logistic(alpha * x[i]); }); });
+}
+
 void AffineRow(const float* x, float shift, float scale, float bias, float* y, int64_t size) {
   Vectorized([=] { Fill(y, size, [=](int64_t i) { return ((x[i] - shift) * scale) + bias; }); });
+}
+
+void DotWithRows(float alpha, const float* x, const float* rows, int64_t stride, int64_t depth,
+                 float* y, int64_t size) {
+  Vectorized([=] {
+    int64_t i = 0;
+    for (; i + 4 <= size; i += 4) DotRows<4>(alpha, x, rows + (i * stride), stride, depth, y + i);
+    for (; i < size; ++i) DotRows<1>(alpha, x, rows + (i * stride), stride, depth, y + i);
+  });
+}
+
+void WeighRows(float alpha, const float* x, const float* rows, int64_t stride, int64_t depth,
+               float* y, int64_t size) {
+  Vectorized([=] {
+    std::fill_n(y, size, 0.0f);
+    int64_t k = 0;
+    for (; k + 4 <= depth; k += 4) {
+      const float* r = rows + (k * stride);
+      Fill(y, size, [=, a = x[k], b = x[k + 1], c = x[k + 2], d = x[k + 3]](int64_t i) {
+        return y[i] + ((a * r[i]) + (b * r[stride + i]) + (c * r[(2 * stride) + i]) +
+                       (d * r[(3 * stride) + i]));
+      });
+    }
+    for (; k < depth; ++k) {
+      Fill(y, size, [=, a = x[k]](int64_t i) { return y[i] + (a * rows[(k * stride) + i]); });
+    }
+    if (alpha != 1) Fill(y, size, [=](int64_t i) { return alpha * y[i]; });
+  });
 }
 
 void AddRows(const float* a, const float* b, float* y, int64_t size) {

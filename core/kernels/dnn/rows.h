@@ -29,8 +29,24 @@ struct Moments {
 Moments NormalizeRow(const float* x, const float* scale, const float* bias, float epsilon, float* y,
                      int64_t size);
 
+// y = x / sqrt(mean(x^2) + epsilon) * scale, where `scale` may be null. Returns 1 / that root.
+float RmsNormalizeRow(const float* x, const float* scale, float epsilon, float* y, int64_t size);
+
+void LogisticRow(const float* x, float* y, int64_t size);
+void TanhRow(const float* x, float* y, int64_t size);
+
+// y = x * sigmoid(alpha * x).
+void SwishRow(float alpha, const float* x, float* y, int64_t size);
+
 // y = (x - shift) * scale + bias.
 void AffineRow(const float* x, float shift, float scale, float bias, float* y, int64_t size);
+
+// A vector `x` of `depth` floats times a matrix whose rows are `stride` apart. `y` is apart from
+// both. y[i] = alpha * sum(x[k] * rows[i][k]), and y[i] = alpha * sum(x[k] * rows[k][i]).
+void DotWithRows(float alpha, const float* x, const float* rows, int64_t stride, int64_t depth,
+                 float* y, int64_t size);
+void WeighRows(float alpha, const float* x, const float* rows, int64_t stride, int64_t depth,
+               float* y, int64_t size);
 
 // y = a + b, y = a * b and y = max(a, b).
 void AddRows(const float* a, const float* b, float* y, int64_t size);

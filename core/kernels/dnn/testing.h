@@ -66,8 +66,12 @@ using IntList = std::vector<int64_t>;
 inline absl::StatusOr<Tensor> RunWithWeights(const Op& op, const std::vector<Tensor>& inputs) {
   TestGraph g;
   std::vector<ValueId> ids;
-  for (const Tensor& input : inputs) ids.push_back(ids.empty() ? g.Feed(input) : g.Constant(input));
+  for (const Tensor& input : inputs) {
+    ids.push_back(!input ? kNoValue : ids.empty() ? g.Feed(input) : g.Constant(input));
+  }
   g.Output(g(op.op, ids, op.attributes));
+  g.graph.nodes.back().domain = op.domain;
+  g.graph.values.back().dtype = DType::kUnknown;
   return g.Run();
 }
 

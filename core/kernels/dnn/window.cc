@@ -51,7 +51,7 @@ absl::StatusOr<WindowAttributes> WindowAttributes::Read(const Attributes& attrib
   return result;
 }
 
-absl::StatusOr<Window> WindowAttributes::Place(std::span<const int64_t> input,
+absl::StatusOr<Window> WindowAttributes::Start(std::span<const int64_t> input,
                                                std::span<const int64_t> kernel) const {
   const size_t rank = kernel.size();
   if (rank < 1 || rank > kMaxSpatialRank) {
@@ -78,6 +78,19 @@ absl::StatusOr<Window> WindowAttributes::Place(std::span<const int64_t> input,
     axis.kernel = kernel[i];
     if (!strides_.empty()) axis.stride = strides_[i];
     if (!dilations_.empty()) axis.dilation = dilations_[i];
+    if (auto_pad_.empty() && !pads_.empty()) {
+      axis.pad_begin = pads_[i];
+      axis.pad_end = pads_[rank + i];
+    }
+  }
+  return window;
+}
+
+absl::StatusOr<Window> WindowAttributes::Place(std::span<const int64_t> input,
+                                               std::span<const int64_t> kernel) const {
+  WEFT_ASSIGN_OR_RETURN(Window window, Start(input, kernel));
+  for (size_t i = 0; i < window.size(); ++i) {
+    WindowAxis& axis = window[i];
     const int64_t extent = ((axis.kernel - 1) * axis.dilation) + 1;
 
     if (auto_pad_.starts_with("SAME")) {
@@ -87,10 +100,6 @@ absl::StatusOr<Window> WindowAttributes::Place(std::span<const int64_t> input,
       axis.pad_begin = auto_pad_ == "SAME_UPPER" ? padding / 2 : padding - (padding / 2);
       axis.pad_end = padding - axis.pad_begin;
       continue;
-    }
-    if (auto_pad_.empty() && !pads_.empty()) {
-      axis.pad_begin = pads_[i];
-      axis.pad_end = pads_[rank + i];
     }
     const int64_t slack =
         axis.input + axis.pad_begin + axis.pad_end - extent + (ceil_mode_ ? axis.stride - 1 : 0);
@@ -103,6 +112,79 @@ absl::StatusOr<Window> WindowAttributes::Place(std::span<const int64_t> input,
     if (ceil_mode_ && (axis.output - 1) * axis.stride >= axis.input + axis.pad_begin) --axis.output;
   }
   return window;
+}
+
+absl::StatusOr<Window> WindowAttributes::PlaceTransposed(
+    std::span<const int64_t> input, std::span<const int64_t> kernel,
+    std::span<const int64_t> output_padding, std::span<const int64_t> output_shape) const {
+  WEFT_ASSIGN_OR_RETURN(Window window, Start(input, kernel));
+  // Some exporters put the batch and the channels in it too.
+  if (output_shape.size() == input.size()) output_shape = output_shape.subspan(2);
+  WEFT_RETURN_IF_ERROR(CheckLength("output_padding", output_padding, window.size()));
+  WEFT_RETURN_IF_ERROR(CheckLength("output_shape", output_shape, window.size()));
+  WEFT_RETURN_IF_ERROR(CheckRange("output_padding", output_padding, 0));
+  WEFT_RETURN_IF_ERROR(CheckRange("output_shape", output_shape, 0));
+  for (size_t i = 0; i < window.size(); ++i) {
+    WindowAxis& axis = window[i];
+    axis.output = axis.input;
+    if (axis.output > kLargestSetting * kLargestSetting / axis.stride) {
+      return InvalidArgument("the input is ", FormatShape(input), ", which is too large to spread");
+    }
+    const int64_t whole = ((axis.output - 1) * axis.stride) + ((axis.kernel - 1) * axis.dilation) +
+                          1 + (output_padding.empty() ? 0 : output_padding[i]);
+    if (!output_shape.empty() || auto_pad_.starts_with("SAME")) {
+      axis.input = output_shape.empty() ? axis.output * axis.stride : output_shape[i];
+      const int64_t padding = std::max<int64_t>(0, whole - axis.input);
+      axis.pad_begin = auto_pad_ == "SAME_UPPER" ? padding / 2 : padding - (padding / 2);
+      axis.pad_end = padding - axis.pad_begin;
+      continue;
+    }
+    axis.input = whole - axis.pad_begin - axis.pad_end;
+    if (axis.input < 0) {
+      return InvalidArgument("the input is ", FormatShape(input), ", so dimension ", i + 2,
+                             " of the result would have the size ", axis.input);
+    }
+  }
+  return window;
+}
+
+absl::StatusOr<int64_t> ReadGroups(const Attributes& attributes) {
+  WEFT_ASSIGN_OR_RETURN(const int64_t groups, attributes.Get<int64_t>("group", 1));
+  if (groups < 1) return InvalidArgument("group is ", groups, ", but must be positive");
+  return groups;
+}
+
+absl::Status CheckFilters(std::span<const int64_t> weights, int64_t groups) {
+  if (weights.size() < 3 || weights.size() > 2 + kMaxSpatialRank) {
+    return InvalidArgument("the weights are ", FormatShape(weights),
+                           ", but must have rank 3, 4 or 5");
+  }
+  if (weights[0] % groups != 0) {
+    return InvalidArgument("the weights are ", FormatShape(weights), ", whose ", weights[0],
+                           " filters do not divide into ", groups, " groups");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Window> PlaceFilters(const WindowAttributes& attributes,
+                                    std::span<const int64_t> input,
+                                    std::span<const int64_t> weights, int64_t groups) {
+  WEFT_RETURN_IF_ERROR(CheckFilters(weights, groups));
+  WEFT_ASSIGN_OR_RETURN(Window window, attributes.Place(input, weights.subspan(2)));
+  if (input[1] % groups != 0 || input[1] / groups != weights[1]) {
+    return InvalidArgument("the input ", FormatShape(input), " has ", input[1],
+                           " channels, but the weights ", FormatShape(weights), " take ",
+                           weights[1],
+                           groups == 1 ? "" : absl::StrCat(" in each of ", groups, " groups"));
+  }
+  return window;
+}
+
+Shape Grouped(Shape weights, int64_t groups) {
+  if (groups == 1) return weights;
+  weights[0] /= groups;
+  weights.insert(weights.begin(), groups);
+  return weights;
 }
 
 Shape OutputShape(int64_t batch, int64_t channels, const Window& window) {

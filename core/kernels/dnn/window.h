@@ -40,7 +40,18 @@ class WindowAttributes {
   absl::StatusOr<Window> Place(std::span<const int64_t> input,
                                std::span<const int64_t> kernel) const;
 
+  // The window of the convolution that ConvTranspose is the transpose of: each axis's `output` is
+  // a size of `input`, and its `input` a size of the result. The last two may be empty.
+  absl::StatusOr<Window> PlaceTransposed(std::span<const int64_t> input,
+                                         std::span<const int64_t> kernel,
+                                         std::span<const int64_t> output_padding,
+                                         std::span<const int64_t> output_shape) const;
+
  private:
+  // A window with the given kernel, strides, dilations and pads, and `input`'s sizes.
+  absl::StatusOr<Window> Start(std::span<const int64_t> input,
+                               std::span<const int64_t> kernel) const;
+
   std::vector<int64_t> kernel_shape_;
   std::vector<int64_t> strides_;
   std::vector<int64_t> dilations_;
@@ -48,6 +59,21 @@ class WindowAttributes {
   std::string auto_pad_;
   bool ceil_mode_ = false;
 };
+
+// The attribute `group` of a convolution.
+absl::StatusOr<int64_t> ReadGroups(const Attributes& attributes);
+
+// An error unless `weights` is the shape of a convolution's weights in `groups` groups.
+absl::Status CheckFilters(std::span<const int64_t> weights, int64_t groups);
+
+// The same, and that they take an input of shape `input`, on which it places their window.
+absl::StatusOr<Window> PlaceFilters(const WindowAttributes& attributes,
+                                    std::span<const int64_t> input,
+                                    std::span<const int64_t> weights, int64_t groups);
+
+// The shape of a convolution's weights, with the groups as an axis of their own if there are
+// several.
+Shape Grouped(Shape weights, int64_t groups);
 
 // [batch, channels, the window's outputs...].
 Shape OutputShape(int64_t batch, int64_t channels, const Window& window);
