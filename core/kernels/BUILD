@@ -20,6 +20,7 @@ cc_library(
         "//core/kernels/dnn",
         "//core/kernels/gradients",
         "//core/kernels/quantized",
+        "//core/kernels/training",
         "//core/kernels/vendor",
     ],
 )

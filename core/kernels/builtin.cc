@@ -6,6 +6,7 @@
 #include "core/kernels/families.h"
 #include "core/kernels/gradients/register.h"
 #include "core/kernels/quantized/register.h"
+#include "core/kernels/training/ops.h"
 #include "core/kernels/vendor/register.h"
 #include "core/kernels/widening.h"
 
@@ -45,6 +46,9 @@ const KernelRegistry& BuiltinKernels() {
     RegisterQuantizedKernels(registry);
     RegisterVendorKernels(registry);
     kernels::WidenHalves(registry);
+    // Training is in float32 alone, so these are not widened.
+    kernels::RegisterLosses(registry);
+    kernels::RegisterUpdates(registry);
     return registry;
   }());
   return *builtin;

@@ -19,6 +19,12 @@
 // channels last:
 //   Conv(X, W, B?, addend?) = activation(ONNX's Conv + addend)
 //   MaxPool(X), AveragePool(X), GlobalMaxPool(X), GlobalAveragePool(X)
+//
+// These take int8 or uint8 A and B, and sum their products exactly. B's scale and zero point may
+// have an entry for each column or filter, and the bias has. QuantizedMatMul has transB as above,
+// and QuantizedConv has ONNX's attributes and layout:
+//   QuantizedMatMul, QuantizedConv(A, B, a_scale, b_scale, a_zero?, b_zero?, bias?)
+//       = (A - a_zero) (B - b_zero) * a_scale * b_scale + bias
 
 #ifndef CORE_GRAPH_REWRITE_FUSED_OPS_H_
 #define CORE_GRAPH_REWRITE_FUSED_OPS_H_
@@ -30,6 +36,8 @@ inline constexpr int kOpset = 1;
 inline constexpr char kAttention[] = "Attention";
 inline constexpr char kChannelsFirst[] = "ChannelsFirst";
 inline constexpr char kChannelsLast[] = "ChannelsLast";
+inline constexpr char kQuantizedConv[] = "QuantizedConv";
+inline constexpr char kQuantizedMatMul[] = "QuantizedMatMul";
 
 // Inputs of MatMul, Gemm and Conv.
 inline constexpr int kBiasInput = 2;

@@ -24,6 +24,9 @@ void AbsorbWeightTransposes(Graph& graph, const KernelCatalog& kernels);
 // Tells products not to pack a weight that other nodes read too.
 void MarkSharedWeights(Graph& graph, const KernelCatalog& kernels);
 
+// Makes products, convolutions and Gather read a quantised weight as it is.
+void FuseQuantized(Graph& graph, const KernelCatalog& kernels);
+
 // Scales the weights of a Conv by the BatchNormalization after it.
 void FoldBatchNorm(Graph& graph, const KernelCatalog& kernels);
 
