@@ -19,6 +19,7 @@ cc_library(
         "//core/tensor",
         "//core/tensor/io",
         "//core/training:parallel_executor",
+        "//core/training:trainer",
         "//core/transport:registry",
     ],
 )

@@ -35,6 +35,7 @@
 #include "core/tensor/storage.h"
 #include "core/tensor/tensor.h"
 #include "core/training/parallel_executor.h"
+#include "core/training/trainer.h"
 #include "core/transport/plugin_info.h"
 // IWYU pragma: end_exports
 

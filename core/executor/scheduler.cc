@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "core/base/status.h"
+#include "core/base/trace.h"
 #include "core/executor/guarded_call.h"
 
 namespace weft {
@@ -26,7 +27,9 @@ class Step : public std::enable_shared_from_this<Step> {
                frame_.get(),
                request_.allocator,
                program_->memory_plan().destinations,
-               request_.export_allocators},
+               request_.export_allocators,
+               request_.lane,
+               request_.service_state},
         unfinished_(program_->instructions().size() + program_->inputs().size()) {}
 
   void Start() {
@@ -70,7 +73,9 @@ class Step : public std::enable_shared_from_this<Step> {
         : context_(std::make_unique<KernelContext>(step->program_->instructions()[node],
                                                    step->state_, /*may_reuse=*/false)),
           step_(std::move(step)),
-          node_(node) {}
+          node_(node) {
+      if (step_->track_ != 0) begin_ = TraceSpan::Clock::now();
+    }
     Completion(Completion&&) noexcept = default;
     ~Completion() {
       if (step_) (*this)(absl::InternalError("the kernel threw, or dropped its `done` callback"));
@@ -80,6 +85,7 @@ class Step : public std::enable_shared_from_this<Step> {
 
     void operator()(const absl::Status& status) {
       if (const auto step = std::move(step_)) {
+        if (step->track_ != 0) step->Trace(node_, begin_);
         step->Post(
             {step->Check(node_, status) ? Event::kNodeSucceeded : Event::kNodeFailed, node_});
       }
@@ -89,11 +95,17 @@ class Step : public std::enable_shared_from_this<Step> {
     std::unique_ptr<KernelContext> context_;
     std::shared_ptr<Step> step_;
     int node_;
+    TraceSpan::Clock::time_point begin_;
   };
 
   // Any thread may call these.
 
   void Fail(absl::Status error) const { state_.cancellation.Cancel(std::move(error)); }
+
+  void Trace(int node, TraceSpan::Clock::time_point begin) const {
+    RecordSpan(
+        {program_->instructions()[node].description, track_, begin, TraceSpan::Clock::now()});
+  }
 
   // Fails the step unless the node succeeded and set all its outputs.
   bool Check(int node, absl::Status status) const {
@@ -211,6 +223,16 @@ class Step : public std::enable_shared_from_this<Step> {
         request_.pool->has_idle_thread()) {
       return LaunchOnIdleThread(node);
     }
+    if (track_ == 0) [[likely]] {
+      return RunHere(node);
+    }
+    const auto begin = TraceSpan::Clock::now();
+    RunHere(node);
+    Trace(node, begin);
+  }
+
+  void RunHere(int node) {
+    const Program::Instruction& instruction = program_->instructions()[node];
     KernelContext context(instruction, state_, /*may_reuse=*/true);
     if (Check(node, internal::GuardedCall([&] { return instruction.kernel->Compute(context); }))) {
       Retire(node);
@@ -271,6 +293,7 @@ class Step : public std::enable_shared_from_this<Step> {
   }
 
   const std::shared_ptr<const Program> program_;
+  const uint64_t track_ = NewTraceTrack();  // 0 unless its nodes are traced.
   StepRequest request_;
   std::unique_ptr<internal::Frame> frame_;
   internal::StepState state_;

@@ -41,6 +41,10 @@ struct StepRequest {
   absl::AnyInvocable<absl::Status(int index, const Tensor& value)> on_output;
   // Called once, when no kernel is running and the step holds no tensor.
   absl::AnyInvocable<void(absl::Status)> on_done;
+
+  // For the library's own kernels. The lane tells apart steps that share an id.
+  uint32_t lane = 0;
+  void* service_state = nullptr;
 };
 
 // With a pool, it computes nothing on this thread. It only starts the asynchronous `run_inline`

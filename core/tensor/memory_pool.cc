@@ -88,7 +88,7 @@ class MemoryPool::Shelves {
       std::unique_ptr<Block> block = std::move(shelf.blocks.back());
       shelf.blocks.pop_back();
       stats_.bytes_cached -= block->size();
-      stats_.bytes_in_use += block->size();
+      NoteInUse(block->size());
       NoteBlockInUse(block->size());
       return block;
     }
@@ -109,7 +109,7 @@ class MemoryPool::Shelves {
       cache_cap = std::min(cache_cap, limit_ - stats_.bytes_in_use - bytes);
     }
     evicted = EvictDownTo(cache_cap);
-    stats_.bytes_in_use += bytes;
+    NoteInUse(bytes);
     stats_.fresh_blocks += for_block ? 1 : 0;
     return absl::OkStatus();
   }
@@ -129,6 +129,7 @@ class MemoryPool::Shelves {
     std::lock_guard lock(mutex_);
     closed_ = closing;
     peak_block_bytes_ = block_bytes_;
+    stats_.peak_bytes_in_use = stats_.bytes_in_use;
     evicted = EvictDownTo(0);
   }
 
@@ -142,6 +143,11 @@ class MemoryPool::Shelves {
     Blocks blocks;
     uint64_t last_used = 0;
   };
+
+  void NoteInUse(uint64_t bytes) {
+    stats_.bytes_in_use += bytes;
+    stats_.peak_bytes_in_use = std::max(stats_.peak_bytes_in_use, stats_.bytes_in_use);
+  }
 
   void NoteBlockInUse(uint64_t bytes) {
     block_bytes_ += bytes;

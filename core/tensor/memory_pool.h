@@ -19,7 +19,8 @@ class MemoryPool final : public Allocator {
   struct Stats {
     uint64_t bytes_in_use = 0;  // Blocks and reservations.
     uint64_t bytes_cached = 0;
-    uint64_t fresh_blocks = 0;  // How often the cache had nothing that fitted.
+    uint64_t fresh_blocks = 0;       // How often the cache had nothing that fitted.
+    uint64_t peak_bytes_in_use = 0;  // Since the last Trim.
   };
 
   // A `limit` of 0 is no limit.

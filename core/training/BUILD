@@ -49,7 +49,6 @@ cc_library(
     srcs = ["trainer_testing.cc"],
     hdrs = ["trainer_testing.h"],
     deps = [
-        ":trainer",
         "//core:tensorweft",
         "//core/base:testing",
     ],
@@ -85,7 +84,10 @@ cc_library(
 cc_test(
     name = "threads_test",
     args = ["--gtest_filter=Threads*"],
-    deps = [":cases"],
+    deps = [
+        ":cases",
+        ":trainer_cases",
+    ],
 )
 
 # Processes find each other through gRPC, which is not built for ThreadSanitizer.
@@ -93,7 +95,10 @@ cc_test(
     name = "processes_test",
     args = ["--gtest_filter=-Threads*"],
     tags = ["notsan"],
-    deps = [":cases"],
+    deps = [
+        ":cases",
+        ":trainer_cases",
+    ],
 )
 
 cc_test(

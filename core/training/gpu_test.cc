@@ -1,11 +1,12 @@
-// ParallelExecutor on the cuda and nccl plugins, over their doubles. The BUILD file gives cuda:2
-// little memory. The test program is its own worker program.
+// ParallelExecutor and Trainer on the cuda and nccl plugins, over their doubles. The BUILD file
+// gives cuda:2 little memory. The test program is its own worker program.
 
 #include <iostream>
 #include <numeric>
 
 #include "core/base/testing.h"
 #include "core/tensorweft.h"
+#include "core/training/trainer_testing.h"
 #include "plugins/nccl/double/control.h"
 
 namespace weft::testing {
@@ -31,14 +32,13 @@ class GpuReplicasTest : public ::testing::TestWithParam<std::string> {
  protected:
   static bool in_process() { return GetParam() == "threads"; }
 
-  static absl::StatusOr<Cluster> MakeCluster() {
+  static absl::StatusOr<Cluster> MakeCluster(int workers = kReplicas) {
     const ClusterOptions options = {.threads = 1,
                                     .connect_timeout = kPatience,
                                     .peer_timeout = kPatience,
                                     .worker_command = {"/proc/self/exe"},
                                     .device = "cuda"};
-    return in_process() ? Cluster::InProcess(kReplicas, options)
-                        : Cluster::Local(kReplicas, options);
+    return in_process() ? Cluster::InProcess(workers, options) : Cluster::Local(workers, options);
   }
 
   static absl::StatusOr<ParallelExecutor> Load(int64_t rows, const Cluster& cluster) {
@@ -80,6 +80,46 @@ TEST_P(GpuReplicasTest, AFullGpuFailsEveryReplicaBeforeNcclStartsAndTheWorkersLi
   for (int gpu = 0; gpu < kReplicas; ++gpu) {
     EXPECT_EQ(nccl_double::ControlsOf(gpu).collectives.exchange(0), in_process() ? 3 : 0);
     for (const PeerStats& peer : workers[gpu].peers) EXPECT_LT(peer.bytes_sent, 10 * kWidth * 4);
+  }
+}
+
+TEST_P(GpuReplicasTest, TwoReplicasTrainOverNccl) {
+  for (const Optimizer& optimizer :
+       std::vector<Optimizer>{Sgd{0.1}, Sgd{0.1, 0.9, 0.01}, AdamW{0.01}}) {
+    ASSERT_OK_AND_ASSIGN(const Cluster cluster, MakeCluster(2));
+    // Two gradients go alone, and two share a bucket.
+    const TrainerOptions options = {.session = {.replicas = 2},
+                                    .optimizer = optimizer,
+                                    .max_gradient_norm = 0.2,
+                                    .micro_batches = 2,
+                                    .bucket_bytes = 64};
+    ASSERT_OK_AND_ASSIGN(const Trainer trainer, Trainer::Create(Net(), cluster, options));
+    for (int gpu = 0; gpu < 2; ++gpu) nccl_double::ControlsOf(gpu).collectives = 0;
+    Reference reference(options);
+    ExpectTrainsAs(trainer, reference, {11});
+    // Three all-reduces for each of three steps, and for Gradients.
+    for (int gpu = 0; gpu < 2; ++gpu) {
+      EXPECT_EQ(nccl_double::ControlsOf(gpu).collectives.exchange(0), in_process() ? 12 : 0);
+    }
+
+    const std::string directory = ::testing::TempDir() + "gpu-checkpoint";
+    ASSERT_OK(trainer.SaveCheckpoint(directory));
+    const Examples detour = MakeExamples({4}, Loss::kCrossEntropy, 9);
+    ASSERT_OK(trainer.Step(detour.feeds, detour.labels));
+    ASSERT_OK(trainer.LoadCheckpoint(directory));
+    ExpectTrainsAs(trainer, reference, {11});
+    for (int gpu = 0; gpu < 2; ++gpu) nccl_double::ControlsOf(gpu).collectives = 0;
+  }
+}
+
+TEST_P(GpuReplicasTest, TwoStagesTrain) {
+  ASSERT_OK_AND_ASSIGN(const Cluster cluster, MakeCluster(2));
+  ASSERT_OK_AND_ASSIGN(const Trainer trainer, Trainer::Create(Net({.stages = {0, 1, 1}}), cluster));
+  Reference reference({});
+  ExpectTrainsAs(trainer, reference, {11});
+  for (int gpu = 0; gpu < 2; ++gpu) {
+    EXPECT_GT(cluster.Stats().value()[gpu].device_bytes_in_use, 0);
+    nccl_double::ControlsOf(gpu).collectives = 0;
   }
 }
 

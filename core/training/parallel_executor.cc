@@ -9,25 +9,15 @@
 #include "core/comm/collectives/collectives.h"
 #include "core/session/lockstep.h"
 #include "core/tensor/memory_pool.h"
+#include "core/training/batch.h"
 
 namespace weft {
 namespace {
 
-using Tensors = std::map<std::string, Tensor>;
+using internal::Lists;
 
-constexpr std::string_view kShareInput =
-    "; list it in shared_inputs to give it whole to every replica";
 constexpr std::string_view kShareOutput =
     "; if every replica computes the same, list it in shared_outputs";
-
-bool Lists(const std::vector<std::string>& names, const std::string& name) {
-  return std::ranges::find(names, name) != names.end();
-}
-
-// A value of unknown rank gets the benefit of the doubt, until it is seen.
-bool MayHaveBatchAxis(const ValueInfo& value) {
-  return !value.shape || (!value.shape->empty() && !value.shape->front().is_fixed());
-}
 
 // Whether the model says that the first axis of `output` is another axis of an input, and no batch.
 // Were the two equally long, no look at the values could tell.
@@ -44,68 +34,19 @@ bool StartsWithAnotherAxis(const ValueInfo& output, const std::vector<ValueInfo>
   return is_another;
 }
 
-absl::Status CheckNames(std::string_view kind, const std::vector<std::string>& shared,
-                        const std::vector<ValueInfo>& values) {
-  for (const std::string& name : shared) {
-    if (std::ranges::find(values, name, &ValueInfo::name) != values.end()) continue;
-    return InvalidArgument("shared_", kind, "s lists \"", name, "\", but the model has no such ",
-                           kind);
-  }
-  return absl::OkStatus();
-}
-
 absl::Status CheckBatchAxes(const Model& model, const ParallelOptions& options) {
-  WEFT_RETURN_IF_ERROR(CheckNames("input", options.shared_inputs, model.inputs()));
-  WEFT_RETURN_IF_ERROR(CheckNames("output", options.shared_outputs, model.outputs()));
-  bool has_batch = false;
-  for (const ValueInfo& input : model.inputs()) {
-    if (Lists(options.shared_inputs, input.name)) continue;
-    has_batch = true;
-    if (MayHaveBatchAxis(input)) continue;
-    return InvalidArgument("input \"", input.name, "\" is ", input.type_string(),
-                           ", so it has no batch axis, of a size that may vary, to split",
-                           kShareInput);
-  }
-  if (!has_batch) return InvalidArgument("the model has no input to split among the replicas");
+  WEFT_RETURN_IF_ERROR(internal::CheckSharedNames("input", options.shared_inputs, model.inputs()));
+  WEFT_RETURN_IF_ERROR(
+      internal::CheckSharedNames("output", options.shared_outputs, model.outputs()));
+  WEFT_RETURN_IF_ERROR(internal::CheckSplittable(model, options.shared_inputs));
   for (const ValueInfo& output : model.outputs()) {
     if (Lists(options.shared_outputs, output.name)) continue;
-    if (MayHaveBatchAxis(output) && !StartsWithAnotherAxis(output, model.inputs())) continue;
+    if (internal::MayHaveBatchAxis(output) && !StartsWithAnotherAxis(output, model.inputs()))
+      continue;
     return InvalidArgument("output \"", output.name, "\" is ", output.type_string(),
                            ", so it has no batch axis to join", kShareOutput);
   }
   return absl::OkStatus();
-}
-
-// The rows that the inputs which are split have in common.
-absl::StatusOr<int64_t> CountRows(const Model& model, const Tensors& feeds,
-                                  const std::vector<std::string>& shared) {
-  std::vector<std::string> names;
-  for (const auto& [name, tensor] : feeds) names.push_back(name);
-  WEFT_RETURN_IF_ERROR(model.CheckInputNames(names));
-  const Tensors::value_type* first = nullptr;
-  for (const Tensors::value_type& feed : feeds) {
-    const auto& [name, tensor] = feed;
-    if (!tensor) return InvalidArgument("input \"", name, "\" is null");
-    WEFT_RETURN_IF_ERROR(model.CheckInput(name, tensor.dtype(), tensor.shape()));
-    if (Lists(shared, name)) continue;
-    if (tensor.rank() == 0) {
-      return InvalidArgument("input \"", name, "\" is a scalar, so it has no batch axis to split",
-                             kShareInput);
-    }
-    if (first == nullptr) first = &feed;
-    if (tensor.dim(0) == first->second.dim(0)) continue;
-    return InvalidArgument("input \"", name, "\" has ", tensor.dim(0), " rows, but \"",
-                           first->first, "\" has ", first->second.dim(0),
-                           "; list an input that is not part of the batch in shared_inputs");
-  }
-  return first->second.dim(0);  // CheckBatchAxes saw to it that there is one.
-}
-
-Tensor RowsOf(const Tensor& tensor, comm::Share rows) {
-  Shape shape = tensor.shape();
-  shape[0] = rows.count;
-  return tensor.View(std::move(shape),
-                     rows.count == 0 ? 0 : rows.first * (tensor.size() / tensor.dim(0)));
 }
 
 // `parts` are by replica, and so are the `shares` that they came from.
@@ -161,22 +102,20 @@ const Model& ParallelExecutor::model() const { return state_->session.model(); }
 
 int ParallelExecutor::replicas() const { return state_->replicas; }
 
-absl::StatusOr<std::vector<Tensor>> ParallelExecutor::Run(const Tensors& feeds,
-                                                          const RunOptions& options) const {
+absl::StatusOr<std::vector<Tensor>> ParallelExecutor::Run(
+    const std::map<std::string, Tensor>& feeds, const RunOptions& options) const {
   const State& state = *state_;
-  WEFT_ASSIGN_OR_RETURN(const int64_t rows, CountRows(model(), feeds, state.shared_inputs));
+  WEFT_ASSIGN_OR_RETURN(const int64_t rows,
+                        internal::CountRows(model(), feeds, state.shared_inputs));
   // Many models cannot take an empty batch, so a replica gets one only if the others need it.
   const int working = state.session.has_collectives()
                           ? state.replicas
                           : static_cast<int>(std::clamp<int64_t>(rows, 1, state.replicas));
   std::vector<comm::Share> shares;
-  std::vector<Feeds> split(working);
+  std::vector<Feeds> split;
   for (int replica = 0; replica < working; ++replica) {
     shares.push_back(comm::ShareOf(rows, replica, working));
-    for (const auto& [name, tensor] : feeds) {
-      split[replica].emplace(
-          name, Lists(state.shared_inputs, name) ? tensor : RowsOf(tensor, shares.back()));
-    }
+    split.push_back(internal::RowsOf(feeds, state.shared_inputs, shares.back()));
   }
   WEFT_ASSIGN_OR_RETURN(const auto results, state.session.Run(split, options));
 

@@ -1,0 +1,66 @@
+#ifndef CORE_TRAINING_TRAINER_WEIGHTS_H_
+#define CORE_TRAINING_TRAINER_WEIGHTS_H_
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/training/checkpoint.h"
+#include "core/training/context_lease.h"
+#include "core/training/trainer/optimizer.h"
+
+namespace weft::internal {
+
+// The parameters and the optimizer's state, which stay on the workers. Not thread-safe.
+//
+// A change that fails half-way leaves them torn: every one must then be assigned afresh.
+class Weights {
+ public:
+  // `sums` are the gradients that updates will find in their contexts.
+  static absl::StatusOr<Weights> Load(std::shared_ptr<const PlacedModel> placed,
+                                      const Optimizer& optimizer, std::span<const KeptTensor> sums);
+
+  // Each parameter, followed by its slots.
+  const std::vector<CheckpointEntry>& entries() const { return entries_; }
+
+  // Applies the sums in `context`. Only the timeout, or the loss of a worker, stops it half-way.
+  absl::Status Update(ContextLease& context, const UpdateSettings& settings,
+                      absl::Duration timeout) const;
+
+  // The first replica's tensors, by entry. While these live, an update cannot work in place.
+  absl::StatusOr<std::vector<Buffer>> Read() const;
+
+  // Replaces one tensor on its owner, in every replica. Call ShareTied after the last.
+  absl::Status Assign(size_t entry, const Tensor& tensor) const;
+  // Refreshes the copies that other stages hold of a tied parameter.
+  absl::Status ShareTied() const;
+
+ private:
+  Weights(std::shared_ptr<const PlacedModel> placed, const Optimizer& optimizer);
+
+  Deployment& deployment() const { return *placed_->deployment; }
+  void WriteUpdates(Writer& writer, int stage, std::span<const KeptTensor> sums) const;
+  absl::StatusOr<ProgramPtr> LoadForEach(
+      absl::FunctionRef<void(Writer&, size_t entry)> write) const;
+  // Runs `program` on every worker, and then refreshes the copies of tied parameters if `shares`.
+  absl::Status Change(const LoadedProgram& program, std::string description, const Feeds& feeds,
+                      bool shares, ContextLease* context = nullptr,
+                      absl::Duration timeout = absl::InfiniteDuration()) const;
+
+  std::shared_ptr<const PlacedModel> placed_;
+  Optimizer optimizer_;
+  std::vector<CheckpointEntry> entries_;
+  std::vector<KeptTensor> tensors_;  // By entry.
+  ProgramPtr update_;
+  ProgramPtr share_;
+  ProgramPtr read_;
+};
+
+// Whether a replica of the stage has a GPU.
+bool StageUsesDevice(const Deployment& deployment, int stage);
+
+}  // namespace weft::internal
+
+#endif  // CORE_TRAINING_TRAINER_WEIGHTS_H_
