@@ -7,8 +7,10 @@ from tools.models import catalog, inputs, reference
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="tools/models/prepare", description=__doc__)
-    catalog.add_models_argument(parser, default=list(catalog.MODELS))
-    for model in parser.parse_args().models:
+    catalog.add_models_argument(parser, default=["published"])
+    models = parser.parse_args().models
+    catalog.fetch(models)
+    for model in models:
         path = model.path()
         session = reference.Session(path)
         for size in inputs.Size:

@@ -1,6 +1,7 @@
 """ONNX Runtime, as the source of right answers and the time to compare with."""
 
 from pathlib import Path
+from typing import Any
 
 import onnxruntime
 
@@ -9,13 +10,21 @@ from tools.models.inputs import Tensors
 VERSION: str = onnxruntime.__version__
 
 
+def open_session(model: Path | bytes, threads: int = 1, optimize: bool = True) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    if not optimize:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    # Or, on a CPU without VNNI, its 8-bit products saturate in their 16-bit sums.
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
 class Session:
     """A model in ONNX Runtime, with all of its graph optimisations on."""
 
     def __init__(self, model: Path, threads: int = 1) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        self._session = open_session(model, threads)
         self._outputs = [output.name for output in self._session.get_outputs()]
 
     def run(self, inputs: Tensors) -> Tensors:

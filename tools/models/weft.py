@@ -45,12 +45,12 @@ def add_program_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--weft", type=Path, help="the program (default: build //tools/weft)")
 
 
-def build() -> Path:
+def build(target: str = "//tools/weft:weft") -> Path:
     bazel = ROOT / "tools/bazel"
-    if subprocess.call([bazel, "build", "//tools/weft"], cwd=ROOT) != 0:
-        sys.exit("error: //tools/weft does not build")
+    if subprocess.call([bazel, "build", target], cwd=ROOT) != 0:
+        sys.exit(f"error: {target} does not build")
     folder = subprocess.check_output([bazel, "info", "bazel-bin"], cwd=ROOT, text=True)
-    return Path(folder.strip(), "tools/weft/weft")
+    return Path(folder.strip(), target.removeprefix("//").replace(":", "/"))
 
 
 def _confirm(setup: Setup, report: dict[str, Any]) -> None:

@@ -1,0 +1,87 @@
+"""Quantises and optimises a model with ONNX Runtime's tools.
+
+Each step reads one file and writes another. The optimisers' settings keep to the vendor operators
+that Tensorweft has.
+"""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import onnx
+import onnxruntime
+from onnxruntime import quantization
+from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+from onnxruntime.transformers import fusion_options, optimizer
+
+from tools.models import inputs
+
+_PER_CHANNEL_OPSET = 13
+
+
+class _Calibration:
+    def __init__(self, batches: Iterable[inputs.Tensors]) -> None:
+        self._batches = iter(batches)
+
+    def get_next(self) -> inputs.Tensors | None:
+        return next(self._batches, None)
+
+
+def _int8(source: Path, target: Path) -> None:
+    # Shape inference cannot see the types of vendor operators' outputs.
+    options = {"DefaultTensorType": onnx.TensorProto.FLOAT}
+    quantization.quantize_dynamic(source, target, extra_options=options)
+
+
+def _qdq(source: Path, target: Path) -> None:
+    batches = _Calibration(inputs.for_model(source, size) for size in inputs.Size)
+    model = onnx.load(source)
+    if next(entry.version for entry in model.opset_import if not entry.domain) < _PER_CHANNEL_OPSET:
+        model = onnx.version_converter.convert_version(model, _PER_CHANNEL_OPSET)
+    # A mask's huge negative values would leave no levels for the scores that it is added to.
+    quantization.quantize_static(
+        model, target, batches, per_channel=True, op_types_to_quantize=["MatMul", "Gather"]
+    )
+
+
+def _int4(source: Path, target: Path) -> None:
+    quantizer = MatMulNBitsQuantizer(onnx.load(source), block_size=32)
+    quantizer.process()
+    quantizer.model.save_model_to_file(str(target))
+
+
+def _fuse(source: Path, target: Path) -> None:
+    """The optimiser for transformers."""
+    options = fusion_options.FusionOptions("bert")
+    options.enable_attention = False
+    options.enable_embed_layer_norm = False
+    options.enable_rotary_embeddings = False
+    options.enable_bias_gelu = False
+    # FastGelu, in place of com.microsoft.Gelu.
+    options.enable_gelu_approximation = True
+    model = optimizer.optimize_model(str(source), optimization_options=options, opt_level=0)
+    model.save_model_to_file(str(target))
+
+
+def _extend(source: Path, target: Path) -> None:
+    """The extended optimisations that a session makes as it loads."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(target)
+    unsupported = [
+        "AttentionFusion",
+        "BiasGeluFusion",
+        "EmbedLayerNormFusion",
+        "GeluFusionL2",
+        "GemmActivationFusion",
+        "MatMulIntegerToFloatFusion",
+    ]
+    onnxruntime.InferenceSession(source, options, disabled_optimizers=unsupported)
+
+
+STEPS: dict[str, Callable[[Path, Path], None]] = {
+    "int8": _int8,
+    "qdq": _qdq,
+    "int4": _int4,
+    "fused": _fuse,
+    "extended": _extend,
+}
