@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "core/executor/state_ops.h"
 #include "core/graph/collective_ops.h"
 
 namespace weft {
@@ -103,6 +104,9 @@ class Placer {
   std::vector<Side> Assign(Node& node) {
     const auto all = [&](Side side) { return std::vector(node.inputs.size(), side); };
     if (IsEdge(node)) return all(Side::kEither);
+    if (node.domain == kStateDomain) {
+      return all(node.attributes.Has(kWantsDevice) ? Side::kDevice : Side::kEither);
+    }
     if (WillFold(node)) {
       for (const ValueId id : node.outputs) {
         if (id != kNoValue) facts_[id].is_constant = true;
@@ -147,7 +151,7 @@ class Placer {
   }
 
   std::optional<DeviceSignature> SignatureOf(const Node& node) const {
-    if (IsEdge(node)) return std::nullopt;
+    if (IsEdge(node) || node.domain == kStateDomain) return std::nullopt;
     if (IsCollective(node)) {
       return options_.collectives_on_device ? std::optional(DeviceSignature()) : std::nullopt;
     }
@@ -176,7 +180,7 @@ class Placer {
     }
   }
 
-  // Weights, inputs and received values go straight to where they are read.
+  // Weights, inputs, and values that are received or kept, go straight to where they are read.
   void SettleSources() {
     const auto only_device_reads = [&](ValueId id) {
       return facts_[id].device_reads && !facts_[id].host_reads;
@@ -189,13 +193,15 @@ class Placer {
       if (only_device_reads(id)) placement_.copies.push_back({graph_.values[id].name, true});
     }
     for (Node& node : graph_.nodes) {
-      if (!node.Is(kRecvOp, kInternalDomain) || node.outputs.size() != 1) continue;
+      const bool is_state = node.domain == kStateDomain;
+      if ((!is_state && !node.Is(kRecvOp, kInternalDomain)) || node.outputs.size() != 1) continue;
       const ValueId id = node.outputs[0];
       if (id == kNoValue) continue;
+      if (is_state && !facts_[id].device_reads && !facts_[id].host_reads) continue;
       // If both sides read it, it goes where it most likely comes from.
       Value& value = graph_.values[id];
       value.on_device = IsIntegral(value.dtype) ? only_device_reads(id) : facts_[id].device_reads;
-      node.attributes.Set("to_device", int64_t{value.on_device});
+      node.attributes.Set(kToDevice, int64_t{value.on_device});
     }
   }
 

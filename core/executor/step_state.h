@@ -37,6 +37,8 @@ struct StepState {
   Allocator* allocator = nullptr;
   std::span<const int> destinations;              // See MemoryPlan.
   std::span<Allocator* const> export_allocators;  // By destination stage; entries may be null.
+  uint32_t lane = 0;                              // See StepRequest.
+  void* service_state = nullptr;
 };
 
 }  // namespace weft::internal

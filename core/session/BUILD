@@ -78,6 +78,9 @@ cc_library(
         "server/*.h",
     ]),
     hdrs = [
+        "hosted_service.h",
+        "server/device_work.h",
+        "server/resources.h",
         "server/start_worker.h",
         "worker.h",
     ],
@@ -107,11 +110,15 @@ cc_library(
     ]),
     hdrs = [
         "buffer.h",
+        "client/deployment.h",
+        "client/dispatch.h",
+        "client/session_delegate.h",
         "cluster.h",
         "lockstep.h",
         "session.h",
     ],
     deps = [
+        ":collective_kernels",
         ":model",
         ":protocol",
         ":weight_transfer",

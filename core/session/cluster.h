@@ -16,6 +16,7 @@
 namespace weft {
 namespace internal {
 class ClusterState;
+class Deployment;
 }  // namespace internal
 
 struct ClusterOptions {
@@ -82,6 +83,8 @@ struct WorkerStats {
   // Of the worker, for all its clients.
   std::string device = "cpu";  // Or its GPU, as "cuda:0".
   uint64_t device_bytes_in_use = 0;
+  uint64_t peak_bytes_in_use = 0;  // Since a model was last unloaded, or a client left.
+  uint64_t contexts = 0;           // Autograd contexts that it still holds.
 };
 
 // A set of workers, and this process's connection to them.
@@ -112,6 +115,7 @@ class Cluster {
 
  private:
   friend class Session;
+  friend class internal::Deployment;
   explicit Cluster(std::shared_ptr<internal::ClusterState> state) : state_(std::move(state)) {}
 
   std::shared_ptr<internal::ClusterState> state_;

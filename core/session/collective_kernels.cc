@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "core/base/status.h"
 #include "core/graph/collective_ops.h"
@@ -25,12 +26,17 @@ constexpr std::array<CollectiveKind, CollectiveOp::kNames.size()> kKinds = {
 
 class CollectiveKernel final : public AsyncKernel {
  public:
-  CollectiveKernel(comm::CollectiveCall call, CollectiveRunner runner)
-      : call_(std::move(call)), runner_(std::move(runner)) {}
+  CollectiveKernel(comm::CollectiveCall call, CollectiveRunner runner, bool is_sole_reader)
+      : call_(std::move(call)), runner_(std::move(runner)), is_sole_reader_(is_sole_reader) {}
 
   void ComputeAsync(KernelContext& context, Done done) const override {
     const bool is_barrier = call_.kind == CollectiveKind::kBarrier;
     comm::CollectiveCall call = call_;
+    // A lost peer may wake up and read what was exported to it, so that is never overwritten.
+    if (is_sole_reader_ && context.input(0).is_exclusive() &&
+        context.input(0).storage()->arena() == 0) {
+      call.output = context.input(0);
+    }
     if (!is_barrier) call.input = context.input(0);
     call.allocator = {std::shared_ptr<void>(), &context.allocator()};  // It lasts until `done`.
     runner_(context.step_id(), std::move(call),
@@ -45,6 +51,7 @@ class CollectiveKernel final : public AsyncKernel {
  private:
   comm::CollectiveCall call_;
   CollectiveRunner runner_;
+  bool is_sole_reader_;
 };
 
 absl::StatusOr<comm::CollectiveCall> ReadCall(size_t kind, int ranks, const KernelSetup& setup) {
@@ -83,6 +90,21 @@ void NumberCollectives(const Graph& model, std::span<Graph> stages) {
   }
 }
 
+void NumberNewCollectives(std::span<Graph> stages, std::atomic<int64_t>& next) {
+  std::vector<Node*> nodes;
+  for (Graph& stage : stages) {
+    for (Node& node : stage.nodes) {
+      if (IsCollective(node) && !node.attributes.Has(kIndex)) nodes.push_back(&node);
+    }
+  }
+  int64_t index = next.fetch_add(std::ssize(nodes));
+  const int64_t count = index + std::ssize(nodes);
+  for (Node* node : nodes) {
+    node->attributes.Set(kIndex, index++);
+    node->attributes.Set(kCount, count);
+  }
+}
+
 void RegisterCollectiveKernels(int ranks, const CollectiveRunner& runner,
                                KernelRegistry& registry) {
   for (size_t kind = 0; kind < kKinds.size(); ++kind) {
@@ -91,7 +113,9 @@ void RegisterCollectiveKernels(int ranks, const CollectiveRunner& runner,
         .domain = std::string(kCollectiveDomain),
         .create = [=](KernelSetup& setup) -> absl::StatusOr<std::unique_ptr<Kernel>> {
           WEFT_ASSIGN_OR_RETURN(comm::CollectiveCall call, ReadCall(kind, ranks, setup));
-          return std::make_unique<CollectiveKernel>(std::move(call), runner);
+          return std::make_unique<CollectiveKernel>(
+              std::move(call), runner,
+              kKinds[kind] == CollectiveKind::kAllReduce && setup.attributes().Has(kSoleReader));
         },
         .min_inputs = kKinds[kind] == CollectiveKind::kBarrier ? 0 : 1,
         .max_inputs = 1,

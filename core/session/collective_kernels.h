@@ -3,6 +3,7 @@
 #ifndef CORE_SESSION_COLLECTIVE_KERNELS_H_
 #define CORE_SESSION_COLLECTIVE_KERNELS_H_
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <span>
@@ -13,9 +14,15 @@
 
 namespace weft::internal {
 
+// A flag of an AllReduce node: no other node reads its input, so the result may take its memory.
+inline constexpr char kSoleReader[] = "__sole_reader";
+
 // Tells each collective node of `stages` its place among those of `model`, from which they were
 // cut. Nodes become ready in no fixed order, so that is how ranks match them.
 void NumberCollectives(const Graph& model, std::span<Graph> stages);
+
+// Numbers those that NumberCollectives has not, taking the numbers from `next`.
+void NumberNewCollectives(std::span<Graph> stages, std::atomic<int64_t>& next);
 
 // Fills in the ranks and the step of `call`, which belongs to the executor's step `step_id`, and
 // runs it. It must see to it that the call ends if that step fails on any rank.

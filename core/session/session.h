@@ -20,6 +20,7 @@
 namespace weft {
 namespace internal {
 class Lockstep;
+class SessionDelegate;
 }  // namespace internal
 
 // A value for each of the model's inputs, by name. A Tensor must not change until its step ends.
@@ -87,6 +88,7 @@ class Session {
 
  private:
   friend class internal::Lockstep;
+  friend class internal::SessionDelegate;
   struct State;
   explicit Session(std::shared_ptr<State> state) : state_(std::move(state)) {}
 

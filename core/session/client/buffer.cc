@@ -5,6 +5,11 @@
 
 namespace weft {
 namespace internal {
+namespace {
+
+bool HasFailed(const Future<>& status) { return status.is_ready() && !status.Await().ok(); }
+
+}  // namespace
 
 Future<> StatusOf(const Future<Replies>& result) {
   Promise<> promise;
@@ -30,14 +35,61 @@ void RemoteValue::Forward(Epoch::Operation& operation, int rank, uint64_t key) c
   operation.Request(worker_, std::move(request));
 }
 
+absl::StatusOr<Epoch::Operation> RemoteValue::BeginReading(const Epoch::Options& options) const {
+  WEFT_ASSIGN_OR_RETURN(Epoch::Operation operation, producer_.epoch->Begin(options));
+  // The value may exist while other nodes of its step still run. It counts only if they succeed.
+  operation.DependOn(producer_.status, "");
+  return operation;
+}
+
+std::shared_ptr<RemoteValue> RemoteValue::ResultOf(Epoch::Operation& operation, int worker,
+                                                   uint64_t name) const {
+  const Future<Replies> result = operation.Seal();
+  return std::make_shared<RemoteValue>(
+      Producer{producer_.cluster, producer_.epoch, result, StatusOf(result)}, worker, name);
+}
+
+absl::StatusOr<std::shared_ptr<RemoteValue>> RemoteValue::Slice(protocol::Slice request) const {
+  WEFT_ASSIGN_OR_RETURN(auto operation, BeginReading({.description = "the slicing of a Buffer"}));
+  const uint64_t name = producer_.epoch->NewName();
+  request.set_source(name_);
+  request.set_buffer(name);
+  protocol::Request message;
+  *message.mutable_slice() = std::move(request);
+  operation.Request(worker_, std::move(message));
+  return ResultOf(operation, worker_, name);
+}
+
+absl::StatusOr<std::shared_ptr<RemoteValue>> RemoteValue::CopyOn(int worker, bool to_device) const {
+  std::unique_lock lock(mutex_);
+  std::shared_ptr<RemoteValue> copy = copies_[worker];
+  lock.unlock();
+  // One that failed, as for lack of memory, is tried again.
+  if (copy != nullptr && !HasFailed(copy->producer_.status)) return copy;
+
+  WEFT_ASSIGN_OR_RETURN(auto operation,
+                        BeginReading({.description = "a transfer between workers"}));
+  const uint64_t name = producer_.epoch->NewName();
+  protocol::Request request;
+  request.mutable_store()->set_buffer(name);
+  request.mutable_store()->set_rank(worker_);
+  request.mutable_store()->set_to_device(to_device);
+  operation.Request(worker, std::move(request));
+  Forward(operation, worker, /*key=*/0);
+  copy = ResultOf(operation, worker, name);
+
+  lock.lock();
+  const std::shared_ptr<RemoteValue> replaced = std::exchange(copies_[worker], copy);
+  lock.unlock();  // Freeing it sends a message.
+  return copy;
+}
+
 Future<Tensor> RemoteValue::Fetch(Epoch::Options options) const {
   const Future<>& produced = producer_.status;
-  if (produced.is_ready() && !produced.Await().ok()) return Future<Tensor>(produced.Await());
+  if (HasFailed(produced)) return Future<Tensor>(produced.Await());
   options.description = "a transfer from a worker";
-  absl::StatusOr<Epoch::Operation> operation = producer_.epoch->Begin(options);
+  absl::StatusOr<Epoch::Operation> operation = BeginReading(options);
   if (!operation.ok()) return Future<Tensor>(operation.status());
-  // The value may arrive while other nodes of its step still run. It counts only if they succeed.
-  operation->DependOn(produced, "");
   Forward(*operation, /*rank=*/producer_.cluster->size(), /*key=*/0);
   const Future<Tensor> arrival = operation->Recv(worker_, /*key=*/0, producer_.cluster->memory());
 
@@ -66,6 +118,29 @@ absl::StatusOr<protocol::BufferType> AwaitType(const internal::RemoteValue& valu
   return absl::InternalError("the worker did not describe the buffer");
 }
 
+absl::StatusOr<protocol::Slice> Encode(const std::vector<Buffer::Index>& indices) {
+  protocol::Slice request;
+  bool has_ellipsis = false;
+  for (const Buffer::Index& index : indices) {
+    protocol::Slice::Index& encoded = *request.add_indices();
+    if (const auto* at = std::get_if<int64_t>(&index)) {
+      encoded.set_at(*at);
+    } else if (const auto* range = std::get_if<Buffer::Range>(&index)) {
+      if (range->step == 0) return InvalidArgument("a slice's step cannot be 0");
+      if (range->start) encoded.mutable_range()->set_start(*range->start);
+      if (range->stop) encoded.mutable_range()->set_stop(*range->stop);
+      encoded.mutable_range()->set_step(range->step);
+    } else if (std::holds_alternative<Buffer::NewAxis>(index)) {
+      encoded.set_new_axis(true);
+    } else if (std::exchange(has_ellipsis, true)) {
+      return InvalidArgument("a slice can have only one ellipsis");
+    } else {
+      encoded.set_ellipsis(true);
+    }
+  }
+  return request;
+}
+
 }  // namespace
 
 int Buffer::worker() const { return value_->worker(); }
@@ -80,6 +155,16 @@ absl::StatusOr<DType> Buffer::dtype() const {
 absl::StatusOr<Shape> Buffer::shape() const {
   WEFT_ASSIGN_OR_RETURN(const protocol::BufferType type, AwaitType(*value_));
   return Shape(type.shape().begin(), type.shape().end());
+}
+
+absl::StatusOr<Buffer> Buffer::Slice(const std::vector<Index>& indices) const {
+  // Each names an axis of this value or of the result, but for an ellipsis.
+  if (indices.size() > (2 * kMaxRank) + 1) {
+    return InvalidArgument("no Buffer can take ", indices.size(), " indices");
+  }
+  WEFT_ASSIGN_OR_RETURN(protocol::Slice request, Encode(indices));
+  WEFT_ASSIGN_OR_RETURN(auto part, value_->Slice(std::move(request)));
+  return Buffer(std::move(part));
 }
 
 Future<Tensor> Buffer::TransferFromServerAsync() const { return value_->Fetch({}); }

@@ -47,6 +47,8 @@ WorkerStats FromReport(const protocol::WorkerReport& report, std::string address
       .weight_bytes_streamed = report.weight_bytes_streamed(),
       .device = report.device().empty() ? "cpu" : report.device(),
       .device_bytes_in_use = report.device_bytes_in_use(),
+      .peak_bytes_in_use = report.peak_bytes_in_use(),
+      .contexts = report.contexts(),
   };
   for (const protocol::WorkerReport::Peer& peer : report.peers()) {
     stats.peers.push_back({

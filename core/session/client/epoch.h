@@ -47,6 +47,7 @@ class Epoch final : public comm::GroupHandler, public std::enable_shared_from_th
     ~Operation() { Seal(); }
 
     uint64_t id() const { return id_; }
+    const Future<Replies>& result() const { return result_; }
 
     void Request(int worker, protocol::Request request);
     // The future is ready once the offer has left.

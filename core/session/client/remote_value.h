@@ -2,7 +2,9 @@
 #define CORE_SESSION_CLIENT_REMOTE_VALUE_H_
 
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <mutex>
 
 #include "core/session/client/cluster_state.h"
 
@@ -38,10 +40,25 @@ class RemoteValue {
   // Copies the value to this process, within the timeout and cancellation of `options`.
   Future<Tensor> Fetch(Epoch::Options options) const;
 
+  // Has the worker make a new value. It sets the names in `request`.
+  absl::StatusOr<std::shared_ptr<RemoteValue>> Slice(protocol::Slice request) const;
+
+  // A copy on another worker. It is made on first use, and lasts as long as this value.
+  absl::StatusOr<std::shared_ptr<RemoteValue>> CopyOn(int worker, bool to_device) const;
+
  private:
+  // Begins an operation that reads this value, and so fails if its producer does.
+  absl::StatusOr<Epoch::Operation> BeginReading(const Epoch::Options& options) const;
+  // Seals an operation, and stands for the buffer that it fills.
+  std::shared_ptr<RemoteValue> ResultOf(Epoch::Operation& operation, int worker,
+                                        uint64_t name) const;
+
   const Producer producer_;
   const int worker_;
   const uint64_t name_;
+
+  mutable std::mutex mutex_;
+  mutable std::map<int, std::shared_ptr<RemoteValue>> copies_;  // By worker.
 };
 
 }  // namespace weft::internal

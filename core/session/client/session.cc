@@ -6,16 +6,39 @@
 
 #include "core/base/status.h"
 #include "core/session/client/group_steps.h"
+#include "core/session/client/residence.h"
 #include "core/session/client/session_state.h"
 
 namespace weft {
 namespace {
 
-using internal::Epoch;
-using internal::RemoteValue;
+using internal::Dispatch;
+using internal::NamedBuffers;
 
-// Keys below this belong to the plan's edges.
-constexpr uint64_t kFirstFeedKey = uint64_t{1} << 32;
+absl::Status AddEdgeStats(const internal::Deployment& deployment,
+                          const internal::LoadedProgram& program, std::vector<EdgeStats>& all) {
+  WEFT_ASSIGN_OR_RETURN(const auto reports,
+                        deployment.cluster()->AskForReports(*program.epoch, program.name));
+  for (int worker = 0; worker < std::ssize(reports); ++worker) {
+    for (const protocol::WorkerReport::Edge& sent : reports[worker].edges()) {
+      if (sent.edge() >= program.plan.edges.size()) return absl::InternalError("an unknown edge");
+      const Plan::Edge& edge = program.plan.edges[sent.edge()];
+      EdgeStats& stats = all.emplace_back(EdgeStats{
+          .value = edge.value,
+          .from = worker,
+          .to = worker - edge.from + edge.to,
+          .tensors = sent.tensors(),
+          .bytes = sent.bytes(),
+      });
+      for (const protocol::WorkerReport::Peer& peer : reports[worker].peers()) {
+        if (peer.rank() != stats.to) continue;
+        const bool is_direct = sent.from_device() && !peer.device_transport().empty();
+        stats.transport = is_direct ? peer.device_transport() : peer.transport();
+      }
+    }
+  }
+  return absl::OkStatus();
+}
 
 }  // namespace
 
@@ -48,24 +71,10 @@ class internal::ReplicaBalancer {
   int next_ = 0;
 };
 
-Session::State::State(Model loaded, std::shared_ptr<internal::ClusterState> workers,
-                      std::shared_ptr<Epoch> live, int replicas)
+Session::State::State(Model loaded, std::shared_ptr<internal::Deployment> workers)
     : model(std::move(loaded)),
-      cluster(std::move(workers)),
-      epoch(std::move(live)),
-      program(epoch->NewName()),
-      balancer(std::make_shared<internal::ReplicaBalancer>(replicas)) {}
-
-Session::State::~State() {
-  protocol::Request request;
-  request.set_unload_program(program);
-  for (int worker = 0; worker < cluster->size(); ++worker) epoch->Notify(worker, request);
-}
-
-const RemoteValue* Session::State::RemoteOf(const Feeds::mapped_type& feed) {
-  const auto* buffer = std::get_if<Buffer>(&feed);
-  return buffer != nullptr ? buffer->value_.get() : nullptr;
-}
+      deployment(std::move(workers)),
+      balancer(std::make_shared<internal::ReplicaBalancer>(deployment->replicas())) {}
 
 absl::Status Session::State::CheckFeeds(const Feeds& feeds) const {
   const auto is_fed = [&](const ValueInfo& input) { return feeds.contains(input.name); };
@@ -76,11 +85,11 @@ absl::Status Session::State::CheckFeeds(const Feeds& feeds) const {
   }
   for (const ValueInfo& input : model.inputs()) {
     const Feeds::mapped_type& feed = feeds.at(input.name);
-    if (const RemoteValue* remote = RemoteOf(feed)) {
+    if (const auto* buffer = std::get_if<Buffer>(&feed)) {
       // Its type is not known yet, so the worker checks that.
-      if (remote->producer().epoch == epoch) continue;
-      return InvalidArgument("input \"", input.name,
-                             "\" is a Buffer of another cluster, or from before a worker was lost");
+      WEFT_RETURN_IF_ERROR(
+          CheckBuffer(*deployment, *buffer, absl::StrCat("input \"", input.name, "\"")));
+      continue;
     }
     const auto* tensor = std::get_if<Tensor>(&feed);
     if (tensor == nullptr || !*tensor) return InvalidArgument("input \"", input.name, "\" is null");
@@ -89,73 +98,34 @@ absl::Status Session::State::CheckFeeds(const Feeds& feeds) const {
   return absl::OkStatus();
 }
 
-// A step goes to the replica that holds its Buffers, so that they need not move.
-std::optional<int> Session::State::ReplicaHolding(const Feeds& feeds) const {
+absl::StatusOr<NamedBuffers> Session::State::Run(Dispatch& step, int replica,
+                                                 const Feeds& feeds) const {
+  // Even an input that no stage reads fails the step.
   for (const auto& [name, feed] : feeds) {
-    if (const RemoteValue* remote = RemoteOf(feed)) return remote->worker() / stage_count();
+    if (const auto* buffer = std::get_if<Buffer>(&feed)) step.DependOn(*buffer, name);
   }
-  return std::nullopt;
+  if (delegate != nullptr) return delegate->Run(step, replica, feeds);
+  WEFT_ASSIGN_OR_RETURN(const std::optional<Feeds> brought,
+                        internal::BringCachesTo(*deployment, *program, replica, feeds));
+  const Feeds& fed = brought ? *brought : feeds;
+  NamedBuffers outputs;
+  for (int stage = 0; stage < deployment->stages(); ++stage) {
+    outputs.merge(step.RunStage(*program, deployment->WorkerOf(replica, stage), fed));
+  }
+  return outputs;
 }
 
-// Arranges for `value` to reach `worker`, and says how.
-protocol::Run::Feed Session::State::Route(Epoch::Operation& step, const Feeds::mapped_type& value,
-                                          int worker, uint64_t key) const {
-  protocol::Run::Feed feed;
-  feed.set_key(key);
-  const RemoteValue* remote = RemoteOf(value);
-  if (remote == nullptr) {
-    feed.set_rank(cluster->size());
-    step.Send(worker, key, std::get<Tensor>(value));
-  } else if (remote->worker() == worker) {
-    feed.set_buffer(remote->name());
-  } else {
-    feed.set_rank(remote->worker());
-    remote->Forward(step, worker, key);
-  }
-  return feed;
-}
-
-// Asks a replica's workers to run `step`, and says where each output will be.
-std::map<std::string_view, Session::State::Location> Session::State::Dispatch(
-    Epoch::Operation& step, const Feeds& feeds, int replica) const {
-  for (const auto& [name, feed] : feeds) {
-    if (const RemoteValue* remote = RemoteOf(feed)) step.DependOn(remote->producer().status, name);
-  }
-  std::map<std::string_view, Location> locations;
-  uint64_t key = kFirstFeedKey;
-  for (int worker = replica * stage_count(); const Signature& stage : stages) {
-    protocol::Request request;
-    protocol::Run& run = *request.mutable_run();
-    run.set_program(program);
-    for (const std::string& name : stage.inputs) {
-      *run.add_feeds() = Route(step, feeds.at(name), worker, key++);
-    }
-    for (const std::string& name : stage.outputs) {
-      const uint64_t buffer = epoch->NewName();
-      run.add_output_buffers(buffer);
-      locations[name] = {worker, buffer};
-    }
-    step.Request(worker++, std::move(request));
-  }
-  return locations;
-}
-
-absl::StatusOr<Epoch::Operation> Session::State::Begin(std::span<const Feeds> feeds,
-                                                       const RunOptions& options) {
+absl::StatusOr<Dispatch> Session::State::Begin(std::span<const Feeds> feeds,
+                                               const RunOptions& options) {
   for (const Feeds& share : feeds) WEFT_RETURN_IF_ERROR(CheckFeeds(share));
-  return epoch->Begin({
-      .description = absl::StrCat("step ", ++steps_started),
-      .is_step = true,
-      .timeout = options.timeout,
-      .cancellation = options.cancellation,
-  });
+  return Dispatch::Begin(*deployment, absl::StrCat("step ", ++steps_started), options);
 }
 
 absl::StatusOr<std::vector<Buffer>> Session::State::Start(std::span<const Feeds> feeds,
                                                           const RunOptions& options) {
   // First, so that the ranks stay in order even if this one refuses its feeds.
   const uint64_t place = group != nullptr ? group->TakePlace() : 0;
-  absl::StatusOr<Epoch::Operation> begun = Begin(feeds, options);
+  absl::StatusOr<Dispatch> begun = Begin(feeds, options);
   if (!begun.ok()) {
     // A caller that cancelled the step beforehand knows best why.
     absl::Status cause = options.cancellation ? options.cancellation->reason() : absl::OkStatus();
@@ -163,30 +133,21 @@ absl::StatusOr<std::vector<Buffer>> Session::State::Start(std::span<const Feeds>
     if (group != nullptr) group->Forfeit(place, cause);
     return begun.status();
   }
-  Epoch::Operation& step = *begun;
+  Dispatch& step = *begun;
   if (group != nullptr) group->Bind(step.id(), place);
 
-  const bool is_balanced = replication == internal::Replication::kIndependent;
-  const int first = is_balanced ? balancer->Begin(ReplicaHolding(feeds[0])) : 0;
-  std::vector<std::map<std::string_view, Location>> locations;
-  for (int replica = first; const Feeds& share : feeds) {
-    locations.push_back(Dispatch(step, share, replica++));
-  }
-  const Future<internal::Replies> result = step.Seal();
+  const bool is_balanced = deployment->replication() == internal::Replication::kIndependent;
+  const int first = is_balanced ? balancer->Begin(internal::ReplicaHolding(*program, feeds[0])) : 0;
   if (is_balanced) {
-    result.OnReady([balancer = balancer, first](const auto&) { balancer->End(first); });
+    step.result().OnReady([balancer = balancer, first](const auto&) { balancer->End(first); });
   }
-
-  const RemoteValue::Producer producer{cluster, epoch, result, internal::StatusOf(result)};
-  if (group != nullptr) group->Watch(step.id(), place, producer.status);
   std::vector<Buffer> outputs;
-  for (const auto& of_replica : locations) {
-    std::map<std::string_view, Buffer> buffers;
-    for (const auto& [name, at] : of_replica) {
-      buffers.emplace(name, std::make_shared<RemoteValue>(producer, at.worker, at.buffer));
-    }
+  for (int replica = first; const Feeds& share : feeds) {
+    WEFT_ASSIGN_OR_RETURN(const NamedBuffers buffers, Run(step, replica++, share));
     for (const ValueInfo& output : model.outputs()) outputs.push_back(buffers.at(output.name));
   }
+  const Future<> status = step.Seal();
+  if (group != nullptr) group->Watch(step.id(), place, status);
   return outputs;
 }
 
@@ -196,21 +157,21 @@ absl::StatusOr<std::vector<Tensor>> Session::State::Fetch(const std::vector<Buff
   std::vector<Future<Tensor>> fetches;
   fetches.reserve(buffers.size());
   for (const Buffer& buffer : buffers) {
-    fetches.push_back(
-        buffer.value_->Fetch({.timeout = options.timeout, .cancellation = options.cancellation}));
+    fetches.push_back(internal::RemoteOf(buffer).Fetch(
+        {.timeout = options.timeout, .cancellation = options.cancellation}));
   }
   std::vector<Tensor> outputs;
   for (const Future<Tensor>& fetch : fetches) {
-    WEFT_ASSIGN_OR_RETURN(outputs.emplace_back(), cluster->Await(fetch));
+    WEFT_ASSIGN_OR_RETURN(outputs.emplace_back(), deployment->cluster()->Await(fetch));
   }
   return outputs;
 }
 
 const Model& Session::model() const { return state_->model; }
 
-const Plan& Session::plan() const { return state_->plan; }
+const Plan& Session::plan() const { return state_->program->plan; }
 
-Cluster Session::cluster() const { return Cluster(state_->cluster); }
+Cluster Session::cluster() const { return Cluster(state_->deployment->cluster()); }
 
 absl::StatusOr<std::vector<Buffer>> Session::RunAsync(const Feeds& feeds,
                                                       const RunOptions& options) const {
@@ -224,27 +185,10 @@ absl::StatusOr<std::vector<Tensor>> Session::Run(const Feeds& feeds,
 }
 
 absl::StatusOr<std::vector<EdgeStats>> Session::edge_stats() const {
-  const State& state = *state_;
-  WEFT_ASSIGN_OR_RETURN(const auto reports,
-                        state.cluster->AskForReports(*state.epoch, state.program));
   std::vector<EdgeStats> all;
-  for (int worker = 0; worker < std::ssize(reports); ++worker) {
-    for (const protocol::WorkerReport::Edge& sent : reports[worker].edges()) {
-      if (sent.edge() >= state.plan.edges.size()) return absl::InternalError("an unknown edge");
-      const Plan::Edge& edge = state.plan.edges[sent.edge()];
-      EdgeStats& stats = all.emplace_back(EdgeStats{
-          .value = edge.value,
-          .from = worker,
-          .to = worker - edge.from + edge.to,
-          .tensors = sent.tensors(),
-          .bytes = sent.bytes(),
-      });
-      for (const protocol::WorkerReport::Peer& peer : reports[worker].peers()) {
-        if (peer.rank() != stats.to) continue;
-        const bool is_direct = sent.from_device() && !peer.device_transport().empty();
-        stats.transport = is_direct ? peer.device_transport() : peer.transport();
-      }
-    }
+  for (const internal::ProgramPtr& program :
+       state_->delegate != nullptr ? state_->delegate->programs() : std::vector{state_->program}) {
+    WEFT_RETURN_IF_ERROR(AddEdgeStats(*state_->deployment, *program, all));
   }
   return all;
 }

@@ -20,11 +20,7 @@ class CopyKernel final : public AsyncKernel {
   explicit CopyKernel(std::shared_ptr<Device> target) : target_(std::move(target)) {}
 
   void ComputeAsync(KernelContext& context, Done done) const override {
-    Copy(context.input(0), target_.get(), context.allocator(),
-         [&context, done = std::move(done)](absl::StatusOr<Tensor> copy) mutable {
-           if (copy.ok()) context.SetOutput(0, std::exchange(*copy, Tensor()));
-           done(copy.status());
-         });
+    CopyToOutput(context.input(0), target_.get(), context, std::move(done));
   }
 
  private:
@@ -47,6 +43,14 @@ KernelDef DefineCopy(std::string_view op, std::shared_ptr<Device> target) {
 }
 
 }  // namespace
+
+void CopyToOutput(Tensor tensor, Device* device, KernelContext& context, AsyncKernel::Done done) {
+  Copy(std::move(tensor), device, context.allocator(),
+       [&context, done = std::move(done)](absl::StatusOr<Tensor> copy) mutable {
+         if (copy.ok()) context.SetOutput(0, std::exchange(*copy, Tensor()));
+         done(copy.status());
+       });
+}
 
 void RegisterCopyKernels(const std::shared_ptr<Device>& device, KernelRegistry& registry) {
   registry.Register(DefineCopy(kToDeviceOp, device));

@@ -12,6 +12,9 @@
 
 namespace weft::internal {
 
+// Ends a kernel whose output is `tensor` on `device`, or on the host if that is null.
+void CopyToOutput(Tensor tensor, Device* device, KernelContext& context, AsyncKernel::Done done);
+
 // Adds the kernels of ToDevice and ToHost.
 void RegisterCopyKernels(const std::shared_ptr<Device>& device, KernelRegistry& registry);
 

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "core/base/status.h"
+#include "core/executor/step_state.h"
 #include "core/graph/graph.h"
 
 namespace weft::internal {
@@ -15,6 +16,11 @@ struct EdgeEnd {
   bool to_device = false;
 
   int rank() const { return edges->stage_ranks[stage]; }
+
+  // The bit between the two parts marks the keys of feeds.
+  comm::Key KeyIn(const KernelContext& context) const {
+    return {context.step_id(), (uint64_t{context.internal_step().lane} << 33) | edge};
+  }
 };
 
 absl::StatusOr<EdgeEnd> ReadEdge(const std::shared_ptr<Edges>& edges, const KernelSetup& setup) {
@@ -41,7 +47,7 @@ class SendKernel final : public AsyncKernel {
     traffic_.tensors.fetch_add(1, std::memory_order_relaxed);
     traffic_.bytes.fetch_add(value.byte_size(), std::memory_order_relaxed);
     traffic_.from_device.store(value.device() != nullptr, std::memory_order_relaxed);
-    end_.edges->group->Send(end_.rank(), {context.step_id(), end_.edge}, value, std::move(done));
+    end_.edges->group->Send(end_.rank(), end_.KeyIn(context), value, std::move(done));
   }
 
  private:
@@ -55,7 +61,7 @@ class RecvKernel final : public AsyncKernel {
 
   void ComputeAsync(KernelContext& context, Done done) const override {
     end_.edges->group->Recv(
-        end_.rank(), {context.step_id(), end_.edge},
+        end_.rank(), end_.KeyIn(context),
         {.allocator = end_.edges->allocator, .adopt = !end_.to_device, .to_device = end_.to_device},
         [&context, done = std::move(done)](absl::StatusOr<Tensor> value) mutable {
           if (value.ok()) context.SetOutput(0, std::exchange(*value, Tensor()));

@@ -33,7 +33,9 @@ struct Edges {
   std::map<uint64_t, Traffic> sent;     // By edge.
 };
 
-// The kernels use a step's id, and their edge's index, as their key.
+inline constexpr uint32_t kLanes = uint32_t{1} << 24;
+
+// The kernels make their key from a step's id and lane, and their edge's index.
 void RegisterEdgeKernels(const std::shared_ptr<Edges>& edges, KernelRegistry& registry);
 
 }  // namespace weft::internal

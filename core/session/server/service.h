@@ -1,21 +1,129 @@
 #ifndef CORE_SESSION_SERVER_SERVICE_H_
 #define CORE_SESSION_SERVER_SERVICE_H_
 
+#include <atomic>
+#include <cstdint>
+#include <map>
 #include <memory>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "core/comm/group.h"
+#include "core/session/hosted_service.h"
+#include "core/session/protocol.pb.h"
 #include "core/session/server/resources.h"
+#include "core/session/server/stage.h"
 
 namespace weft::internal {
 
-// A worker's side of one client's Group: it carries out the client's requests, and owns the stages
-// and buffers that they leave here. All of those go when the Group ends.
+// A worker's side of one client's Group: it carries out the client's requests, and owns the stages,
+// buffers and hosted services that they leave here. All of those go when the Group ends.
 //
-// The service lives until its last request has ended, and holds `lease` for that long. `resources`
-// must last until the lease is let go.
-std::shared_ptr<comm::GroupHandler> MakeService(std::shared_ptr<comm::Group> group,
-                                                WorkerResources& resources,
-                                                std::shared_ptr<void> lease);
+// Requests arrive on a polling thread, in order. Each is started there, and none waits there.
+class Service final : public comm::GroupHandler, public std::enable_shared_from_this<Service> {
+ public:
+  // The service lives until its last request has ended, and holds `lease` for that long.
+  // `resources` must last until the lease is let go.
+  Service(std::shared_ptr<comm::Group> group, WorkerResources& resources,
+          const ServiceFactories& hosted, std::shared_ptr<void> lease);
+  ~Service() override;
+
+  void OnMessage(int from, std::string_view message) override;
+  void OnEnd(const absl::Status& cause) override;
+
+ private:
+  // What a buffer holds if its operation fails. The client has the cause from that operation.
+  static constexpr std::string_view kNeverFilled =
+      "the operation that was to fill the buffer has failed";
+
+  // One request, from its arrival to its final reply.
+  struct Task {
+    std::shared_ptr<Service> service;
+    protocol::Request request;
+    protocol::Reply reply;
+    Cancellation cancellation;  // Shared by the requests of one operation.
+  };
+  using TaskPtr = std::shared_ptr<Task>;
+
+  // One that has failed is kept until it is retired, so that its later requests fail too.
+  struct Operation {
+    Cancellation cancellation;
+    int tasks = 0;
+  };
+
+  struct StageRun;
+
+  int client() const { return group_->size() - 1; }
+
+  // Requests, in service.cc.
+  TaskPtr Begin(protocol::Request request);
+  // After an OK, the task ends by itself.
+  absl::Status Start(const TaskPtr& task);
+  void End(Task& task, const absl::Status& status);
+  void Reply(uint64_t operation, protocol::Reply& reply, const absl::Status& status);
+  void Abort(const protocol::Abort& request);
+  void RetireBelow(uint64_t operation);
+  void Tell(const protocol::ServiceMessage& message);
+  absl::StatusOr<HostedService*> FindHosted(const std::string& name) const;
+  absl::Status CheckPeer(int rank) const;
+
+  // Stages, in service_stages.cc.
+  absl::Status Prepare(Task& task);
+  void Vote(const TaskPtr& task);
+  absl::Status FormTeam(const TaskPtr& task);
+  void Compile(const TaskPtr& task);
+  void Install(const TaskPtr& task, const std::shared_ptr<StageLoader>& loader);
+  // Runs `next` on the loader's thread once `awaited` has succeeded. If it fails, ends the task.
+  void Continue(const TaskPtr& task, const Future<>& awaited, absl::AnyInvocable<void()> next);
+  void Unload(uint64_t program);
+  // For the loader's thread, as it may wait for the GPU.
+  void Trim() const;
+  absl::StatusOr<std::shared_ptr<const Stage>> FindStage(uint64_t program);
+
+  // Buffers, in service_buffers.cc. One exists from the request that will fill it, so later
+  // requests can always name it.
+  static void DescribeBuffer(uint64_t buffer, const Tensor& value, protocol::Reply& reply);
+  Promise<Tensor> AddBuffer(uint64_t id);
+  Future<Tensor> FindBuffer(uint64_t id);
+  void Free(uint64_t id);
+  absl::Status Store(const TaskPtr& task);
+  absl::Status Forward(const TaskPtr& task);
+  absl::Status Slice(const TaskPtr& task);
+  // What fills a new buffer and ends the task.
+  absl::AnyInvocable<void(const absl::StatusOr<Tensor>&)> Filler(const TaskPtr& task, uint64_t id);
+  // The buffer's value, or the task's cancellation if that comes first.
+  Future<Tensor> AwaitBuffer(const TaskPtr& task, uint64_t id);
+
+  // Steps, in service_steps.cc.
+  absl::Status Run(const TaskPtr& task);
+  std::vector<Future<>> TakeTurn(StageRun& run);
+  void Launch(const std::shared_ptr<StageRun>& run);
+  Future<Tensor> Receive(StageRun& run, int input);
+  void Finish(StageRun& run, const absl::Status& status);
+
+  // In service_report.cc.
+  absl::Status Report(Task& task);
+
+  const std::shared_ptr<void> lease_;  // First, so that it is let go last.
+  const std::shared_ptr<comm::Group> group_;
+  WorkerResources& resources_;
+  std::map<std::string, std::unique_ptr<HostedService>> hosted_;  // Constant.
+  uint64_t retired_below_ = 0;                                    // Used by OnMessage alone.
+  std::atomic<uint64_t> steps_finished_ = 0;
+
+  // Used by the loader's thread alone.
+  std::map<uint64_t, std::unique_ptr<StageLoader>> loading_;
+  uint64_t weight_bytes_streamed_ = 0;
+
+  std::mutex mutex_;
+  std::map<uint64_t, Operation> operations_;
+  std::map<uint64_t, std::shared_ptr<const Stage>> stages_;
+  std::map<uint64_t, Future<Tensor>> buffers_;
+  absl::flat_hash_map<uint64_t, Future<>> named_runs_;  // Those that have yet to end.
+};
 
 }  // namespace weft::internal
 

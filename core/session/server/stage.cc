@@ -74,7 +74,7 @@ absl::Status CheckWorkers(const comm::Group& group, const std::vector<int>& rank
 }
 
 absl::StatusOr<std::unique_ptr<StageLoader>> StageLoader::Prepare(
-    WorkerResources& resources, std::shared_ptr<comm::Group> group,
+    WorkerResources& resources, std::shared_ptr<comm::Group> group, KernelRegistry kernels,
     const protocol::Prepare& request, protocol::Reply& reply) {
   WEFT_ASSIGN_OR_RETURN(Graph graph, DecodeGraph(request.graph()));
   std::unique_ptr<StageLoader> loader(new StageLoader(resources, std::move(graph)));
@@ -84,7 +84,7 @@ absl::StatusOr<std::unique_ptr<StageLoader>> StageLoader::Prepare(
   }
   loader->edges_->group = std::move(group);
   loader->edges_->allocator = resources.memory;
-  loader->kernels_ = *resources.kernels;
+  loader->kernels_ = std::move(kernels);
   RegisterEdgeKernels(loader->edges_, loader->kernels_);
   if (const auto& replicas = request.replica_ranks(); !replicas.empty()) {
     WEFT_RETURN_IF_ERROR(loader->JoinReplicas({replicas.begin(), replicas.end()}));

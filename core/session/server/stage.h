@@ -37,6 +37,7 @@ class StageLoader {
   // the client which weights it may have to stream.
   static absl::StatusOr<std::unique_ptr<StageLoader>> Prepare(WorkerResources& resources,
                                                               std::shared_ptr<comm::Group> group,
+                                                              KernelRegistry kernels,
                                                               const protocol::Prepare& request,
                                                               protocol::Reply& reply);
 

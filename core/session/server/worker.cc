@@ -41,7 +41,7 @@ class WorkerImpl final : public Worker {
     options.spin = UsableCores() > 2 * resources_.compute.size();
     options.device = resources_.device;
     options.on_invited = [this](std::shared_ptr<comm::Group> group) {
-      return internal::MakeService(std::move(group), resources_, lease_);
+      return std::make_shared<internal::Service>(std::move(group), resources_, hosted_, lease_);
     };
     WEFT_ASSIGN_OR_RETURN(host_, comm::Host::Create(std::move(options)));
     return absl::OkStatus();
@@ -55,6 +55,7 @@ class WorkerImpl final : public Worker {
 
  private:
   internal::WorkerResources resources_;
+  const internal::ServiceFactories hosted_ = internal::OpenServices(resources_);
   // Each service holds this. Its future becomes ready when the last holder lets go.
   std::shared_ptr<Promise<>> lease_ = std::make_shared<Promise<>>();
   std::unique_ptr<comm::Host> host_;
