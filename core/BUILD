@@ -18,6 +18,7 @@ cc_library(
         "//core/session/local:serve",
         "//core/tensor",
         "//core/tensor/io",
+        "//core/training:autograd",
         "//core/training:parallel_executor",
         "//core/training:trainer",
         "//core/transport:registry",

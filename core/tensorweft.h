@@ -34,7 +34,9 @@
 #include "core/tensor/shape.h"
 #include "core/tensor/storage.h"
 #include "core/tensor/tensor.h"
+#include "core/training/autograd.h"
 #include "core/training/parallel_executor.h"
+#include "core/training/parameters.h"
 #include "core/training/trainer.h"
 #include "core/transport/plugin_info.h"
 // IWYU pragma: end_exports
