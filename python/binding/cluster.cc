@@ -15,6 +15,14 @@ void BindStats(nb::module_& module) {
       .def_ro("bytes_copied", &PeerStats::bytes_copied, "Received by a copy.")
       .def_ro("bytes_adopted", &PeerStats::bytes_adopted, "Received with no copy.");
 
+  nb::class_<EdgeStats>(module, "EdgeStats", "What one value has sent between two workers.")
+      .def_ro("value", &EdgeStats::value)
+      .def_ro("source", &EdgeStats::from)
+      .def_ro("destination", &EdgeStats::to)
+      .def_ro("transport", &EdgeStats::transport)
+      .def_ro("tensors", &EdgeStats::tensors)
+      .def_ro("bytes", &EdgeStats::bytes, "Of all those tensors.");
+
   nb::class_<WorkerStats>(module, "WorkerStats", "What a worker reported to `Cluster.stats`.")
       .def_ro("address", &WorkerStats::address)
       .def_ro("pid", &WorkerStats::pid)
@@ -25,7 +33,29 @@ void BindStats(nb::module_& module) {
       .def_ro("bytes_in_use", &WorkerStats::bytes_in_use, "What counts against the memory limit.")
       .def_ro("steps_finished", &WorkerStats::steps_finished)
       .def_ro("resident_buffers", &WorkerStats::resident_buffers)
+      .def_ro("contexts", &WorkerStats::contexts)
       .def_ro("peers", &WorkerStats::peers);
+}
+
+// Python has checked that each is an int, a slice of ints, None or the ellipsis.
+std::vector<Buffer::Index> ToIndices(const nb::list& keys) {
+  const auto bound = [](nb::handle range, const char* name) {
+    return nb::cast<std::optional<int64_t>>(range.attr(name));
+  };
+  std::vector<Buffer::Index> indices;
+  for (const nb::handle key : keys) {
+    if (key.is_none()) {
+      indices.emplace_back(Buffer::NewAxis());
+    } else if (nb::isinstance<nb::ellipsis>(key)) {
+      indices.emplace_back(Buffer::Ellipsis());
+    } else if (nb::isinstance<nb::slice>(key)) {
+      indices.emplace_back(
+          Buffer::Range{bound(key, "start"), bound(key, "stop"), bound(key, "step").value_or(1)});
+    } else {
+      indices.emplace_back(nb::cast<int64_t>(key));
+    }
+  }
+  return indices;
 }
 
 void BindBuffer(nb::module_& module) {
@@ -41,6 +71,13 @@ void BindBuffer(nb::module_& module) {
            [](const Self& self) {
              return CallForValue([&buffer = self.get()] { return buffer.shape(); });
            })
+      .def(
+          "slice",
+          [](const Self& self, const nb::list& keys) {
+            const std::vector<Buffer::Index> indices = ToIndices(keys);
+            return Self(CallForValue([&, &buffer = self.get()] { return buffer.Slice(indices); }));
+          },
+          "keys"_a)
       .def("transfer_from_server",
            [](const Self& self) {
              return CallForValue(

@@ -1,5 +1,7 @@
+import operator
 from collections.abc import Generator
-from typing import Any
+from types import EllipsisType
+from typing import Any, SupportsIndex, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -9,6 +11,9 @@ from ._arrays import Array, numpy_dtype, to_numpy
 from ._future import Future
 
 _DLPACK_CPU = (1, 0)
+_INT64_MAX = 2**63 - 1
+
+_Index: TypeAlias = SupportsIndex | slice | EllipsisType | None
 
 
 class Buffer:
@@ -54,6 +59,17 @@ class Buffer:
         """
         return to_numpy(self._fetch())
 
+    def __getitem__(self, key: _Index | tuple[_Index, ...]) -> "Buffer":
+        """Has the worker make a new Buffer from part of this one, by NumPy's basic indexing.
+
+        It returns at once, so an index that is out of range raises when the result is used.
+        """
+        keys = key if isinstance(key, tuple) else (key,)
+        return Buffer(self._native.slice([_plain(index) for index in keys]), self._cluster)
+
+    # Or Python would iterate by indexing, and wait for an IndexError that never comes.
+    __iter__ = None
+
     def __await__(self) -> Generator[Any, None, Array]:
         """As `numpy`, while the event loop runs."""
         if not self._fetched:
@@ -98,3 +114,23 @@ class Buffer:
     def _keep(self, tensor: _core.Tensor) -> None:
         self._fetched.append(tensor)
         del self._fetched[1:]
+
+
+def _plain(index: _Index) -> object:
+    """The index, in Python's own integers."""
+    if index is None or index is Ellipsis:
+        return index
+    if isinstance(index, slice):
+        parts = (index.start, index.stop, index.step)
+        return slice(*(None if part is None else _integer(part) for part in parts))
+    return _integer(index)
+
+
+def _integer(value: Any) -> int:
+    # NumPy takes a bool for a mask, and a Buffer's index must not mean something else.
+    if isinstance(value, bool | np.bool_) or not hasattr(value, "__index__") or np.ndim(value) > 0:
+        raise TypeError(
+            "a Buffer takes integers, slices, None and ... as indices, not "
+            f"{type(value).__name__}; call numpy() first for other indexing"
+        )
+    return max(-_INT64_MAX, min(operator.index(value), _INT64_MAX))

@@ -24,6 +24,13 @@ def test_a_session_of_its_own():
     assert_array_equal(session.run_async(None, {"x": X})[0].numpy(), X @ WEIGHTS)
 
 
+@pytest.mark.parametrize("key", [np.s_[:, -1], np.s_[-1], np.s_[::-2, None, 1:], np.s_[:0], ...])
+def test_slices_a_buffer_on_the_gpu(key):
+    session = tw.Session(models.linear(WEIGHTS), device="cuda")
+    (y,) = session.run_async(None, {"x": X})
+    assert_array_equal(y[key].numpy(), (X @ WEIGHTS)[key], strict=True)
+
+
 def test_local_workers_take_the_gpus_in_turn():
     with tw.Cluster.local(2, device="cuda", connect_timeout=60, peer_timeout=60) as cluster:
         assert [worker.device for worker in cluster.stats()] == ["cuda:0", "cuda:1"]
