@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from tools.models import compare, inputs
+from tools.models import inputs
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -60,13 +60,11 @@ class Model:
         return self.own_inputs(size) if self.own_inputs else inputs.for_model(self.path(), size)
 
     @property
-    def tolerance(self) -> float:
-        """How far its outputs may be from ONNX Runtime's."""
-        if not isinstance(self.source, Compression):
-            return compare.TOLERANCE
-        if self.source.step in ("int8", "qdq"):
-            return compare.QUANTIZED_TOLERANCE
-        return self.source.original.tolerance
+    def unrounded(self) -> "Model | None":
+        """If it quantises its activations: the model that it was made from."""
+        if isinstance(self.source, Compression) and self.source.step in ("int8", "qdq"):
+            return self.source.original
+        return None
 
     @property
     def first_step(self) -> "Model | None":

@@ -7,7 +7,9 @@ with a cache also generates tokens on two workers, and must leave its cache wher
 import argparse
 import functools
 import importlib
+import math
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -32,20 +34,46 @@ def _judge(case: str, measure: Callable[[], float], run_error: type[Exception]) 
     return True
 
 
-def check_outputs(program: Path, model: catalog.Model, setups: list[weft.Setup]) -> Iterator[bool]:
-    path = model.path()
-    session = reference.Session(path)
+def _check_file(
+    program: Path,
+    path: Path,
+    feeds: inputs.Tensors,
+    setups: list[weft.Setup],
+    case: str,
+    unrounded: Path | None = None,
+) -> Iterator[bool]:
+    expected = reference.Session(path).run(feeds)
+    tolerance = compare.TOLERANCE
+    if unrounded:
+        # The runtimes may differ by as much as quantising has changed the outputs.
+        exact = reference.Session(unrounded).run(feeds)
+        tolerance = compare.require_match(exact, expected, tolerance=math.inf)
+        case += f", within {tolerance:.1e}"
 
-    def measure(feeds: inputs.Tensors, expected: inputs.Tensors, setup: weft.Setup) -> float:
+    def measure(setup: weft.Setup) -> float:
         outputs = weft.run(program, path, feeds, setup).outputs
-        return compare.require_match(outputs, expected, model.tolerance)
+        return compare.require_match(outputs, expected, tolerance)
 
+    for setup in setups:
+        where = " ".join(setup.flags()) or "in one process"
+        yield _judge(f"{case}, {where}", functools.partial(measure, setup), weft.RunError)
+
+
+def check_outputs(program: Path, model: catalog.Model, setups: list[weft.Setup]) -> Iterator[bool]:
+    unrounded = model.unrounded.path() if model.unrounded else None
     for size in (Size.SMALL, Size.LARGE):
         feeds = model.make_inputs(size)
-        expected = session.run(feeds)
-        for setup in setups:
-            case = f"{model.name}, {size}, {' '.join(setup.flags()) or 'in one process'}"
-            yield _judge(case, functools.partial(measure, feeds, expected, setup), weft.RunError)
+        case = f"{model.name}, {size}"
+        yield from _check_file(program, model.path(), feeds, setups, case, unrounded)
+        if unrounded:
+            # It imports onnx, which must come after tensorweft.
+            from tools.models import rounding
+
+            with tempfile.TemporaryDirectory() as folder:
+                path = Path(folder, "model.onnx")
+                feeds = rounding.isolate(model.path(), feeds, path)
+                # Its parts are not joined, so there may be nothing for a transport to carry.
+                yield from _check_file(program, path, feeds, [weft.Setup(2)], f"{case}, isolated")
 
 
 def check_generation(model: catalog.Model, first: catalog.Model) -> Iterator[bool]:
@@ -70,7 +98,7 @@ def check_generation(model: catalog.Model, first: catalog.Model) -> Iterator[boo
         def measure(pins: dict[str, int] | None) -> float:
             decoder = generation.Decoder(cluster, *paths, pins)
             return max(
-                decoder.check(prompt, logits, model.tolerance, masks)
+                decoder.check(prompt, logits, masks)
                 for prompt, logits in zip(prompts, expected, strict=True)
             )
 

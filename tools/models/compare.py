@@ -6,9 +6,8 @@ from tools.models.inputs import Tensors
 
 # As a fraction of the largest value in each expected output.
 TOLERANCE = 1e-4
-# For a model that rounds its activations to 8 bits. Where two runtimes differ in a float's last
-# bit, some value rounds the other way, by 1/255 of its tensor's range. Later layers compound that.
-QUANTIZED_TOLERANCE = 5e-2
+# The share of an 8-bit tensor's elements that may round to the next level. One always may.
+ROUNDING_SHARE = 1e-3
 
 
 class MismatchError(Exception):
@@ -24,7 +23,13 @@ def require_match(actual: Tensors, expected: Tensors, tolerance: float = TOLERAN
         got = actual[name]
         if (got.dtype, got.shape) != (want.dtype, want.shape):
             raise MismatchError(f"{name} is {got.dtype} {got.shape}, not {want.dtype} {want.shape}")
-        difference = np.abs(got.astype(np.float64) - want).max()
+        differences = np.abs(got.astype(np.float64) - want)
+        difference = differences.max()
+        if want.dtype in (np.int8, np.uint8):
+            count = np.count_nonzero(differences)
+            if difference > 1 or count > max(1, ROUNDING_SHARE * want.size):
+                raise MismatchError(f"{name} has {count} elements off, by up to {difference:.0f}")
+            continue
         error = float(difference / np.abs(want).max()) if difference else 0.0
         # Written so that NaN fails.
         if not error <= tolerance:

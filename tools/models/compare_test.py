@@ -11,6 +11,21 @@ def test_error_is_relative_to_the_largest_magnitude():
     assert require_match({"y": got}, {"y": WANT}) == pytest.approx(5e-5, rel=1e-3)
 
 
+def test_a_few_quantised_elements_may_be_one_level_off():
+    want = np.full(2000, 255, np.uint8)
+
+    def match(*errors):
+        got = want.copy()
+        got[: len(errors)] -= np.uint8(errors)
+        return require_match({"q": got}, {"q": want})
+
+    assert match(1, 1) == 0
+    with pytest.raises(MismatchError, match="3 elements off, by up to 1"):
+        match(1, 1, 1)
+    with pytest.raises(MismatchError, match="1 elements off, by up to 2"):
+        match(2)
+
+
 @pytest.mark.parametrize(
     ("actual", "cause"),
     [

@@ -37,9 +37,14 @@ def _qdq(source: Path, target: Path) -> None:
     model = onnx.load(source)
     if next(entry.version for entry in model.opset_import if not entry.domain) < _PER_CHANNEL_OPSET:
         model = onnx.version_converter.convert_version(model, _PER_CHANNEL_OPSET)
-    # A mask's huge negative values would leave no levels for the scores that it is added to.
+    # Masks, and the outliers in the products' results, would leave no levels for other values.
     quantization.quantize_static(
-        model, target, batches, per_channel=True, op_types_to_quantize=["MatMul", "Gather"]
+        model,
+        target,
+        batches,
+        per_channel=True,
+        op_types_to_quantize=["MatMul", "Gather"],
+        extra_options={"OpTypesToExcludeOutputQuantization": ["MatMul", "Gather"]},
     )
 
 

@@ -88,7 +88,7 @@ class Decoder:
         # All on one worker, so that some of its caches are not where the other model reads them.
         self._first = self._later if first == later else tw.Session(first, cluster, pins={"*": 0})
 
-    def check(self, prompt: Prompt, expected: list[Any], tolerance: float, masks: int) -> float:
+    def check(self, prompt: Prompt, expected: list[Any], masks: int) -> float:
         """Returns the worst error in the logits, or raises MismatchError."""
         worst = 0.0
         totals = []
@@ -97,7 +97,7 @@ class Decoder:
             tokens, right = got.argmax(axis=-1).tolist(), want.argmax(axis=-1).tolist()
             if tokens != right:
                 raise MismatchError(f"step {number} chose {tokens}, not {right}")
-            worst = max(worst, require_match({"logits": got}, {"logits": want}, tolerance))
+            worst = max(worst, require_match({"logits": got}, {"logits": want}))
             totals.append(self._traffic())
         # The second step may take over the caches of another model.
         settled = totals if self._first is self._later else totals[1:]

@@ -17,6 +17,8 @@ def open_session(model: Path | bytes, threads: int = 1, optimize: bool = True) -
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     # Or, on a CPU without VNNI, its 8-bit products saturate in their 16-bit sums.
     options.add_session_config_entry("session.x64quantprecision", "1")
+    # Or it rounds more than the file says to, such as the biases beside quantised products.
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
