@@ -13,8 +13,11 @@ weft_pytest(
     name = "api_test",
     srcs = [
         "arrays_test.py",
+        "buffer_test.py",
+        "layers_test.py",
         "peers_test.py",
         "session_test.py",
+        "training_test.py",
         "typing_test.py",
     ],
     data = SUPPORT,

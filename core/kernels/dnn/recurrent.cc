@@ -108,6 +108,8 @@ class Pass {
     for (const int i : {0, 1}) {
       const Tensor& initial = context_.input(kInitialH + i);
       for (int64_t b = 0; b < batch_ && initial; ++b) {
+        // ONNX leaves open how an empty sequence ends. ONNX Runtime mostly gives zeros.
+        if (!TimeOf(b, 0)) continue;
         std::copy_n(initial.data<float>() + StateOffset(b), hidden_, State(i, b));
       }
     }

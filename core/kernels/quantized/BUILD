@@ -25,6 +25,7 @@ cc_library(
         "//core/base:threads",
         "//core/executor:kernel",
         "//core/graph/rewrite:fused_ops",
+        "//core/kernels:families",
         "//core/kernels:loops",
         "//core/kernels:product_shape",
         "//core/kernels:support",

@@ -4,10 +4,10 @@
 #include <cmath>
 #include <limits>
 #include <mutex>
-#include <optional>
 #include <type_traits>
 
 #include "core/base/parallel_for.h"
+#include "core/kernels/cast.h"
 #include "core/kernels/dnn/vectorized.h"
 #include "core/kernels/quantized/families.h"
 
@@ -47,6 +47,25 @@ inline float Dequantize(T x, float scale, T zero_point) {
   return static_cast<float>(Difference{x} - zero_point) * scale;
 }
 
+// The floats, the scale and the result may each be of a different one, which the general widening
+// of float16 and bfloat16 does not allow for.
+constexpr DType kScaleTypes[] = {DType::kFloat32, DType::kFloat16, DType::kBfloat16};
+
+absl::StatusOr<Tensor> Widen(const Tensor& tensor, std::string_view name, Allocator& allocator) {
+  if (std::ranges::count(kScaleTypes, tensor.dtype()) == 0 && tensor.dtype() != DType::kInt32) {
+    return InvalidArgument(name, " is ", tensor.type_string(),
+                           ", but must be float32, float16, bfloat16 or int32");
+  }
+  return kernels::Convert(tensor, DType::kFloat32, allocator);
+}
+
+// Those that are floats are float32.
+struct Inputs {
+  Tensor x;
+  Tensor scale;
+  Tensor zero_point;
+};
+
 // Neighbouring elements that share one scale, or that each have the next.
 struct Run {
   int64_t first;
@@ -69,13 +88,9 @@ class Granularity {
     return result;
   }
 
-  // Checks the inputs x, scale and zero point, and covers x with runs, in parallel.
-  absl::Status ForEachRun(const KernelContext& context,
-                          absl::FunctionRef<void(const Run&)> visit) const {
-    const Tensor& x = context.input(0);
-    const Tensor& scale = context.input(1);
-    const Tensor& zero_point = context.input(2);
-    WEFT_RETURN_IF_ERROR(kernels::RequireType(scale, DType::kFloat32, "the scale"));
+  // Checks the shapes, and covers x with runs, in parallel.
+  absl::Status ForEachRun(const Inputs& inputs, absl::FunctionRef<void(const Run&)> visit) const {
+    const auto& [x, scale, zero_point] = inputs;
     if (scale.size() != 1 || zero_point.size() != 1) {
       WEFT_RETURN_IF_ERROR(dnn::RequireShape(zero_point, scale.shape(), "the zero point"));
     }
@@ -118,9 +133,9 @@ class Granularity {
 
 // y[i] = convert(x[i], scale, zero point) over a run, where the zero points are Q.
 template <typename Q, typename X, typename Y, typename Convert>
-void ConvertRun(const KernelContext& context, const Run& run, const X* x, Y* y, Convert convert) {
-  const float* scale = context.input(1).data<float>() + run.parameter;
-  const Q* zero = context.input(2) ? context.input(2).data<Q>() + run.parameter : nullptr;
+void ConvertRun(const Inputs& inputs, const Run& run, const X* x, Y* y, Convert convert) {
+  const float* scale = inputs.scale.data<float>() + run.parameter;
+  const Q* zero = inputs.zero_point ? inputs.zero_point.data<Q>() + run.parameter : nullptr;
   x += run.first;
   y += run.first;
   Vectorized([=, size = run.size, shares = run.shares] {
@@ -136,12 +151,11 @@ void ConvertRun(const KernelContext& context, const Run& run, const X* x, Y* y, 
   });
 }
 
-// The type that an attribute names by ONNX's number, or kUnknown if it is absent or 0.
-absl::StatusOr<DType> ReadType(const KernelSetup& setup, std::string_view name) {
-  WEFT_ASSIGN_OR_RETURN(const int64_t number, setup.attributes().Get<int64_t>(name, 0));
-  if (number == 0) return DType::kUnknown;
-  if (const std::optional<DType> dtype = DTypeFromNumber(number)) return *dtype;
-  return InvalidArgument(name, " is ONNX's type number ", number, ", which is not supported");
+// kUnknown if the attribute is absent or 0.
+absl::StatusOr<DType> ReadOutputType(const KernelSetup& setup) {
+  WEFT_ASSIGN_OR_RETURN(const bool named,
+                        kernels::ReadFlag(setup, "output_dtype", /*fallback=*/false));
+  return named ? kernels::ReadType(setup, "output_dtype", DType::kUnknown) : DType::kUnknown;
 }
 
 absl::Status RequireNarrowInteger(DType dtype) {
@@ -151,15 +165,13 @@ absl::Status RequireNarrowInteger(DType dtype) {
 
 KernelOr CreateQuantize(KernelSetup& setup) {
   WEFT_ASSIGN_OR_RETURN(const Granularity granularity, Granularity::Read(setup));
-  WEFT_ASSIGN_OR_RETURN(const DType named, ReadType(setup, "output_dtype"));
+  WEFT_ASSIGN_OR_RETURN(const DType named, ReadOutputType(setup));
   if (named != DType::kUnknown) WEFT_RETURN_IF_ERROR(RequireNarrowInteger(named));
   return kernels::MakeKernel([=](KernelContext& context) -> absl::Status {
-    Tensor x = context.input(0);
-    if (x.dtype() == DType::kInt32) {
-      WEFT_ASSIGN_OR_RETURN(x, Tensor::Allocate(DType::kFloat32, x.shape(), context.allocator()));
-      std::ranges::copy(context.input(0).values<int32_t>(), x.mutable_data<float>());
-    }
-    WEFT_RETURN_IF_ERROR(kernels::RequireType(x, DType::kFloat32, "the input"));
+    WEFT_ASSIGN_OR_RETURN(const Tensor x,
+                          Widen(context.input(0), "the input", context.allocator()));
+    Inputs inputs = {x, {}, context.input(2)};
+    WEFT_ASSIGN_OR_RETURN(inputs.scale, Widen(context.input(1), "the scale", context.allocator()));
     DType dtype = named == DType::kUnknown ? DType::kUint8 : named;
     if (const Tensor& zero_point = context.input(2)) {
       if (named == DType::kUnknown) dtype = zero_point.dtype();
@@ -167,10 +179,10 @@ KernelOr CreateQuantize(KernelSetup& setup) {
     }
     WEFT_RETURN_IF_ERROR(RequireNarrowInteger(dtype));
     WEFT_ASSIGN_OR_RETURN(Tensor * y, context.AllocateOutput(0, dtype, x.shape()));
-    return granularity.ForEachRun(context, [&](const Run& run) {
+    return granularity.ForEachRun(inputs, [&](const Run& run) {
       WithNarrowInteger(dtype, [&]<typename T>(T) {
         ConvertRun<T>(
-            context, run, x.data<float>(), y->mutable_data<T>(),
+            inputs, run, x.data<float>(), y->mutable_data<T>(),
             [](float value, float scale, T zero) { return Quantize<T>(value, scale, zero); });
       });
     });
@@ -179,10 +191,9 @@ KernelOr CreateQuantize(KernelSetup& setup) {
 
 KernelOr CreateDequantize(KernelSetup& setup) {
   WEFT_ASSIGN_OR_RETURN(const Granularity granularity, Granularity::Read(setup));
-  WEFT_ASSIGN_OR_RETURN(const DType named, ReadType(setup, "output_dtype"));
-  if (named != DType::kUnknown && named != DType::kFloat32) {
-    return absl::UnimplementedError(absl::StrCat(
-        "output_dtype is ", named, ", which is not supported; give the scale that type instead"));
+  WEFT_ASSIGN_OR_RETURN(const DType named, ReadOutputType(setup));
+  if (named != DType::kUnknown && std::ranges::count(kScaleTypes, named) == 0) {
+    return InvalidArgument("output_dtype is ", named, ", but must be float32, float16 or bfloat16");
   }
   return kernels::MakeKernel([=](KernelContext& context) -> absl::Status {
     const Tensor& x = context.input(0);
@@ -192,14 +203,25 @@ KernelOr CreateDequantize(KernelSetup& setup) {
     if (const Tensor& zero_point = context.input(2)) {
       WEFT_RETURN_IF_ERROR(kernels::RequireType(zero_point, x.dtype(), "the zero point"));
     }
-    WEFT_ASSIGN_OR_RETURN(Tensor * y, context.AllocateOutput(0, DType::kFloat32, x.shape()));
-    return granularity.ForEachRun(context, [&](const Run& run) {
+    Inputs inputs = {x, {}, context.input(2)};
+    WEFT_ASSIGN_OR_RETURN(inputs.scale, Widen(context.input(1), "the scale", context.allocator()));
+    const DType dtype = named != DType::kUnknown ? named : context.input(1).dtype();
+    Tensor wide;
+    Tensor* y = &wide;
+    if (dtype == DType::kFloat32) {
+      WEFT_ASSIGN_OR_RETURN(y, context.AllocateOutput(0, dtype, x.shape()));
+    } else {
+      WEFT_ASSIGN_OR_RETURN(wide,
+                            Tensor::Allocate(DType::kFloat32, x.shape(), context.allocator()));
+    }
+    WEFT_RETURN_IF_ERROR(granularity.ForEachRun(inputs, [&](const Run& run) {
       const auto convert = [&]<typename T>(T) {
-        ConvertRun<T>(context, run, x.data<T>(), y->mutable_data<float>(),
+        ConvertRun<T>(inputs, run, x.data<T>(), y->mutable_data<float>(),
                       [](T value, float scale, T zero) { return Dequantize(value, scale, zero); });
       };
       x.dtype() == DType::kInt32 ? convert(int32_t{}) : WithNarrowInteger(x.dtype(), convert);
-    });
+    }));
+    return wide ? kernels::SetConverted(context, 0, wide, dtype) : absl::OkStatus();
   });
 }
 
@@ -269,9 +291,10 @@ DynamicallyQuantized QuantizeDynamically(const Tensor& x, Tensor& y) {
 }
 
 void RegisterConversions(KernelRegistry& registry) {
-  // The scale has the type of the floats.
-  dnn::Define(registry, "QuantizeLinear", "", {2, 3}, CreateQuantize, kernels::kOnlyFloat32, 1);
-  dnn::Define(registry, "DequantizeLinear", "", {2, 3}, CreateDequantize, kernels::kOnlyFloat32, 1);
+  dnn::Define(registry, "QuantizeLinear", "", {2, 3}, CreateQuantize, kScaleTypes,
+              /*typed_input=*/1);
+  dnn::Define(registry, "DequantizeLinear", "", {2, 3}, CreateDequantize, kScaleTypes,
+              /*typed_input=*/1);
   dnn::Define(registry, "DynamicQuantizeLinear", "", {1, 1, 3},
               kernels::Stateless(DynamicQuantize));
 }

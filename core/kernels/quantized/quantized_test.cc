@@ -73,6 +73,18 @@ TEST_F(QuantizedTest, QuantizeRoundsToEvenAndSaturates) {
                      Floats({1}, {-0x1p32f})));
 }
 
+TEST_F(QuantizedTest, FloatsAndScalesMayDifferInType) {
+  const Tensor x = Floats({2}, {-4, 6});
+  const Tensor levels = Tensor::Of<int8_t>({2}, {-2, 3});
+  const Tensor two = Tensor::Scalar(2.0f);
+  const Tensor half_two = As(kFloat16, two);
+  EXPECT_TRUE(Equals(Op{"QuantizeLinear", {{"output_dtype", 3}}}({As(kBfloat16, x), two}), levels));
+  EXPECT_TRUE(Equals(Op{"DequantizeLinear"}({levels, half_two}), As(kFloat16, x)));
+  EXPECT_TRUE(Equals(Op{"DequantizeLinear", {{"output_dtype", 1}}}({levels, half_two}), x));
+  EXPECT_TRUE(
+      Equals(Op{"DequantizeLinear", {{"output_dtype", 10}}}({levels, two}), As(kFloat16, x)));
+}
+
 TEST_F(QuantizedTest, EachGranularityMakesTheRoundTrip) {
   for (int trial = 0; trial < 80; ++trial) {
     SCOPED_TRACE(trial);
@@ -258,7 +270,7 @@ TEST_F(QuantizedTest, BadInputGetsAClearError) {
   EXPECT_FAILS(Op{"QuantizeLinear"}({x, Scales({2})}), "the scale is [2], but must be [3]");
   EXPECT_FAILS(Op{"QuantizeLinear"}({x, Scales({}), Levels(kInt8, {3})}), "the zero point is [3]");
   EXPECT_FAILS(Op{"QuantizeLinear"}({x, Scales({}), Scales({})}), "cannot quantise to float32");
-  EXPECT_FAILS((Op{"QuantizeLinear", {{"output_dtype", 22}}}({x, Scales({})})), "number 22");
+  EXPECT_FAILS((Op{"QuantizeLinear", {{"output_dtype", 22}}}({x, Scales({})})), "22");
   EXPECT_FAILS((Op{"DequantizeLinear", {{"block_size", 2}}}({q, Scales({2, 3})})), "must be [2,2]");
   EXPECT_FAILS((Op{"DequantizeLinear", {{"axis", 2}}}({q, Scales({3})})), "axis 2");
   EXPECT_FAILS(Op{"DequantizeLinear"}({q, Scales({}), Levels(kInt8, {})}), "must be uint8");
