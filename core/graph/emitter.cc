@@ -19,7 +19,13 @@ std::vector<Facts> InferOutputs(const Graph& graph, const Node& node) {
     facts[i] = onnx_import::FactsOf(graph.values[node.inputs[i]]);
     inputs[i] = &facts[i];
   }
-  return onnx_import::InferOutputs(node, inputs).value_or(std::vector<Facts>(node.outputs.size()));
+  absl::StatusOr<std::vector<Facts>> outputs = onnx_import::InferOutputs(node, inputs);
+  if (!outputs.ok()) {
+    // ONNX refuses some shapes that the kernels take, such as empty ones. The types still follow.
+    for (Facts& input : facts) input = {input.dtype};
+    outputs = onnx_import::InferOutputs(node, inputs);
+  }
+  return std::move(outputs).value_or(std::vector<Facts>(node.outputs.size()));
 }
 
 }  // namespace

@@ -35,23 +35,3 @@ cc_library(
         "//core/graph/rewrite:fused_ops",
     ],
 )
-
-cc_test(
-    name = "gradients_test",
-    srcs = [
-        "differentiate_test.cc",
-        "rule_cases.cc",
-        "rule_cases.h",
-        "rules_test.cc",
-    ],
-    deps = [
-        ":gradients",
-        "//core/executor:evaluate",
-        "//core/graph:emitter",
-        "//core/graph/rewrite:optimize",
-        "//core/kernels",
-        "//core/kernels:testing",
-        "//core/kernels/gradients:tests",
-        "@conda//:gtest_main",
-    ],
-)

@@ -79,8 +79,10 @@ ValueId OfConcat(Backward& b, int index) {
     }
     return b.Op("CumSum", {b.Op("Concat", sizes, {{"axis", 0}}), b.Int(0)});
   });
-  return b.Op("Slice", {b.dy(), b.Op("Gather", {bounds, b.Ints({index})}),
-                        b.Op("Gather", {bounds, b.Ints({index + 1})}), b.Ints({axis})});
+  const ValueId part =
+      b.Op("Slice", {b.dy(), b.Op("Gather", {bounds, b.Ints({index})}),
+                     b.Op("Gather", {bounds, b.Ints({index + 1})}), b.Ints({axis})});
+  return b.RankOf(b.x(index)) == 1 ? b.ReshapeLike(part, b.x(index)) : part;
 }
 
 ValueId OfSplit(Backward& b, int) {

@@ -1,6 +1,7 @@
 // The gradient rules, a family a file.
 //
-// To add one, list it in its family's table and give it cases in rule_cases.cc.
+// To add one, list it in its family's table and give it cases in
+// core/kernels/gradients/rule_cases.cc.
 
 #ifndef CORE_GRAPH_GRADIENTS_RULES_H_
 #define CORE_GRAPH_GRADIENTS_RULES_H_

@@ -27,17 +27,27 @@ cc_library(
     ],
 )
 
-cc_library(
-    name = "tests",
-    testonly = True,
-    srcs = ["kernels_test.cc"],
-    # They share a binary with the rules' tests, which link the same libraries.
-    visibility = ["//core/graph/gradients:__pkg__"],
+# The rules are tested here too, as that takes kernels, which //core/graph may not depend on.
+cc_test(
+    name = "gradients_test",
+    srcs = [
+        "differentiate_test.cc",
+        "kernels_test.cc",
+        "networks_test.cc",
+        "rule_cases.cc",
+        "rule_cases.h",
+        "rules_test.cc",
+    ],
     deps = [
         "//core/base:threads",
+        "//core/executor:evaluate",
         "//core/graph",
+        "//core/graph:emitter",
+        "//core/graph/gradients",
         "//core/graph/gradients:gradient_ops",
+        "//core/graph/rewrite:optimize",
+        "//core/kernels",
         "//core/kernels:testing",
+        "@conda//:gtest_main",
     ],
-    alwayslink = True,
 )

@@ -1,5 +1,5 @@
-#ifndef CORE_GRAPH_GRADIENTS_RULE_CASES_H_
-#define CORE_GRAPH_GRADIENTS_RULE_CASES_H_
+#ifndef CORE_KERNELS_GRADIENTS_RULE_CASES_H_
+#define CORE_KERNELS_GRADIENTS_RULE_CASES_H_
 
 #include <string>
 #include <vector>
@@ -23,4 +23,4 @@ const std::vector<RuleCase>& RuleCases();
 
 }  // namespace weft::testing
 
-#endif  // CORE_GRAPH_GRADIENTS_RULE_CASES_H_
+#endif  // CORE_KERNELS_GRADIENTS_RULE_CASES_H_

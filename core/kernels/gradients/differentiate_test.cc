@@ -195,6 +195,13 @@ TEST_F(DifferentiateTest, AnUnreadPartOfASplitGetsZeros) {
                      Floats({4}, {0, 0, 5, 6})));
 }
 
+TEST_F(DifferentiateTest, AnEmptyVectorMayJoinTensorsOfAnyRank) {
+  const Ids parts = {Parameter("cache", {0}), Parameter("keys", {2, 3})};
+  const auto gradients = Gradients({Op("Concat", parts, {{"axis", 1}})}, parts, {Iota({2, 3})});
+  EXPECT_TRUE(Equals(gradients[0], Iota({0})));
+  EXPECT_TRUE(Equals(gradients[1], Iota({2, 3})));
+}
+
 TEST_F(DifferentiateTest, CornersHavePyTorchsGradients) {
   const ValueId x = Input("x", {1, 1, 4});
   const ValueId zero = emit_.Float(0);

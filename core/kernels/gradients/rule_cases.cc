@@ -1,4 +1,4 @@
-#include "core/graph/gradients/rule_cases.h"
+#include "core/kernels/gradients/rule_cases.h"
 
 #include <algorithm>
 #include <climits>

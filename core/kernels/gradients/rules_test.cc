@@ -10,9 +10,9 @@
 #include "core/executor/evaluate.h"
 #include "core/graph/emitter.h"
 #include "core/graph/gradients/differentiate.h"
-#include "core/graph/gradients/rule_cases.h"
 #include "core/graph/rewrite/optimize.h"
 #include "core/kernels/builtin.h"
+#include "core/kernels/gradients/rule_cases.h"
 #include "core/kernels/testing.h"
 
 namespace weft::testing {
