@@ -122,11 +122,25 @@ absl::StatusOr<std::vector<Facts>> InferCollective(const Node& node, InputFacts 
   return std::vector(node.outputs.size(), Facts{input.dtype, std::move(shape)});
 }
 
+// libonnx demands scalars, but ONNX's own definition of AffineGrid passes lists of one element.
+absl::StatusOr<std::vector<Facts>> InferRange(const Node& node, InputFacts inputs) {
+  std::vector<Facts> scalars(inputs.size());
+  std::vector<const Facts*> relaxed(inputs.begin(), inputs.end());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i] == nullptr || FixedShape(*inputs[i]) != Shape{1}) continue;
+    const Tensor& tensor = inputs[i]->tensor;
+    scalars[i] = {inputs[i]->dtype, std::vector<Dim>(), tensor ? tensor.View({}) : Tensor()};
+    relaxed[i] = &scalars[i];
+  }
+  return InferOutputs(node, relaxed);
+}
+
 absl::StatusOr<std::vector<Facts>> Infer(const Node& node, InputFacts inputs,
                                          const KernelCatalog& kernels) {
   if (IsCollective(node)) return InferCollective(node, inputs);
   if (IsControlFlow(node)) return InferControlFlow(node, inputs, kernels);
   if (IsKnownVendorOp(node)) return InferVendorOutputs(node, inputs);
+  if (node.Is("Range")) return InferRange(node, inputs);
   return InferOutputs(node, inputs);
 }
 
