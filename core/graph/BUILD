@@ -152,6 +152,7 @@ cc_test(
         "//core/base:file",
         "//core/base:testing",
         "//core/base:units",
+        "//core/graph/rewrite:optimize",
         "@conda//:gtest_main",
         "@conda//:onnx",
     ],

@@ -13,6 +13,7 @@
 #include "core/base/units.h"
 #include "core/graph/onnx_import.h"
 #include "core/graph/planner.h"
+#include "core/graph/rewrite/optimize.h"
 #include "core/graph/test_graphs.h"
 #include "core/graph/test_models.h"
 
@@ -103,6 +104,27 @@ class ImportFileTest : public ::testing::Test {
 
   std::string root_;
 };
+
+TEST_F(ImportFileTest, ABodysWeightStaysInTheFileUntilAWorkerBindsIt) {
+  onnx::ModelProto model = ParseModel(R"(g (bool c, float[1000] x) => (y) {
+    y = If(c) <then_branch = t () => (r) { same = Identity(x) r = Add(same, w) },
+               else_branch = e () => (x) {}> })");
+  onnx::GraphProto& branch =
+      *model.mutable_graph()->mutable_node(0)->mutable_attribute(0)->mutable_g();
+  Declare(*branch.add_initializer(), "w", kCount).set_raw_data(RampBytes());
+  ASSERT_OK_AND_ASSIGN(
+      Graph graph,
+      ImportOnnxFile(Write("model/if.onnx", model.SerializeAsString()), FakeKernels()));
+  const auto body = [&](const char* name) { return graph.nodes[0].subgraphs.at(name); };
+  EXPECT_TRUE(std::holds_alternative<FileLocation>(ValueNamed(graph, "w").weight.value().data));
+  EXPECT_EQ(body("then_branch")->weight_bytes(), 0);
+
+  ASSERT_OK(Optimize(graph, FakeKernels()));
+  EXPECT_EQ(graph.weight_bytes(), 0);
+  EXPECT_EQ(body("else_branch")->weight_bytes(), 0);
+  EXPECT_EQ(body("then_branch")->nodes.size(), 1);
+  EXPECT_EQ(ValueNamed(*body("then_branch"), "w").weight.value().Load()->ToVector<float>(), Ramp());
+}
 
 TEST_F(ImportFileTest, LeavesLargeWeightsInTheModelFile) {
   ASSERT_OK_AND_ASSIGN(const Graph graph, Import(InlineModel()));

@@ -36,7 +36,9 @@ cc_library(
     name = "cases",
     testonly = True,
     srcs = [
+        "buffer_test.cc",
         "collective_node_test.cc",
+        "control_flow_test.cc",
         "device_test.cc",
         "failure_test.cc",
         "random_graph_test.cc",
@@ -46,6 +48,7 @@ cc_library(
         ":cluster_fixture",
         ":test_device",
         "//core/base:openmp_team",
+        "@conda//:onnx",
     ],
     alwayslink = True,
 )
