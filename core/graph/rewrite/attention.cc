@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -61,12 +62,45 @@ struct Scores {
   const Node* product = nullptr;
   float scale = 1;
   ValueId mask = kNoValue;
+  bool transposes_keys = false;
 };
+
+// ONNX Runtime's optimiser has moved the scale, and perhaps the keys' transposition, into it.
+void MatchVendorProduct(const Editor& editor, ValueId id, Scores& scores) {
+  const Node* node = editor.Producer(id);
+  if (node == nullptr || !node->Is("FusedMatMul", "com.microsoft") || editor.Uses(id) != 1 ||
+      node->inputs.size() != 2 || std::ranges::count(node->inputs, kNoValue) > 0 ||
+      !editor.kernels().is_pure(*node)) {
+    return;
+  }
+  for (const char* flag : {"transA", "transBatchA", "transBatchB"}) {
+    if (AttributeOf<int64_t>(*node, flag, 0) != 0) return;
+  }
+  const std::optional<int64_t> transposes = AttributeOf<int64_t>(*node, "transB", 0);
+  const float scale = scores.scale * AttributeOf<float>(*node, "alpha", 1).value_or(0);
+  const int rank = editor.Rank(node->inputs[1]);
+  if (!transposes || !std::isnormal(scale)) return;
+  if (*transposes != 0 && (rank < 2 || std::cmp_greater(rank, kMaxRank))) return;
+  scores = {node, scale, scores.mask, *transposes != 0};
+}
+
+// Makes `attention` swap the last two axes of its keys, after any permutation that it has for them.
+void TransposeKeys(Node& attention, int rank) {
+  Permutation order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  if (const auto* first = attention.attributes.Find<Permutation>(fused::kOperandPermutations[1])) {
+    order = *first;
+  }
+  std::iter_swap(order.end() - 2, order.end() - 1);
+  attention.attributes.Set(fused::kOperandPermutations[1], std::move(order));
+}
 
 Scores MatchScores(const Editor& editor, ValueId id) {
   const auto unmasked = [&](ValueId scaled, ValueId mask) {
     Scores scores{.mask = mask};
-    scores.product = editor.SoleProducer(UndoScaling(editor, scaled, scores.scale), "MatMul", 2);
+    const ValueId product = UndoScaling(editor, scaled, scores.scale);
+    scores.product = editor.SoleProducer(product, "MatMul", 2);
+    if (scores.product == nullptr) MatchVendorProduct(editor, product, scores);
     return scores;
   };
   const Node* add = editor.SoleProducer(id, "Add", 2);
@@ -104,6 +138,7 @@ void FuseProducts(Editor& editor, Node& node) {
       if (before_softmax) operand = UndoScaling(editor, operand, scores.scale);
     }
   }
+  if (scores.transposes_keys) TransposeKeys(attention, editor.Rank(scores.product->inputs[1]));
   if (scores.mask != kNoValue) attention.inputs.push_back(scores.mask);
   attention.attributes.Set(fused::kScale, scores.scale);
   attention.attributes.Set("axis", *axis);

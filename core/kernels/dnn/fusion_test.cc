@@ -104,6 +104,37 @@ TEST(LayerNormFusionTest, LeavesNearMisses) {
   EXPECT_FALSE(Has(Fuse(g), "LayerNormalization"));
 }
 
+TEST(RmsNormFusionTest, FindsEachSpellingAndLeavesNearMisses) {
+  TestGraph g;
+  const auto root = [&](ValueId x, int64_t axis = -1) {
+    const ValueId axes = g.Constant(Tensor::Of<int64_t>({1}, {axis}));
+    const ValueId mean = g("ReduceMean", {g("Pow", {x, g.Scalar(2)}), axes});
+    return g("Sqrt", {g("Add", {mean, g.Scalar(0.01f)})});
+  };
+  const auto input = [&](const Shape& shape) {
+    const ValueId x = g.Input(shape);
+    g.graph.values[x].shape.emplace(shape.begin(), shape.end());
+    return x;
+  };
+  const auto scale = [&](ValueId y) { g.Output(g("Mul", {g.Weight({4}), y})); };
+  ValueId x = input({3, 4});
+  scale(g("Div", {x, root(x)}));
+  x = input({2, 3, 4});
+  scale(g("Mul", {x, g("Reciprocal", {root(x)})}));
+  x = input({0, 4});
+  scale(g("Cast", {g("Mul", {g("Div", {g.Scalar(1), root(x)}), x})}, {{"to", 1}}));
+  EXPECT_EQ(Fuse(g), "RMSNormalization RMSNormalization RMSNormalization");
+
+  g = {};
+  x = input({4, 4});
+  scale(g("Div", {x, root(x, /*axis=*/0)}));
+  scale(g("Div", {x, root(input({4, 4}))}));
+  scale(g("Mul", {x, g("Div", {g.Scalar(2), root(x)})}));
+  x = input({3, 1});
+  scale(g("Div", {x, root(x)}));
+  EXPECT_FALSE(Has(Fuse(g), "RMSNormalization"));
+}
+
 TEST(ProductFusionTest, TakesBiasActivationAndAddendOfAnyShape) {
   const Shape cases[][2] = {
       {{70}, {2, 9, 70}}, {{1}, {2, 9, 70}}, {{70}, {9, 1}}, {{70}, {3, 1, 1, 70}}};
@@ -226,6 +257,26 @@ TEST(AttentionFusionTest, KeepsTheSoftmaxAxisOfEachOpset) {
                             g.Input({5, 2})}));
       EXPECT_EQ(Fuse(g), "*Attention *Attention");
     }
+  }
+}
+
+TEST(AttentionFusionTest, TakesOnnxRuntimesFusedProduct) {
+  const auto fuse = [](const Attributes& attributes, bool permutes_keys = false) {
+    TestGraph g;
+    ValueId keys = g.Input({4, 4, 4});
+    if (permutes_keys) keys = g("Transpose", {keys}, {{"perm", IntList{1, 0, 2}}});
+    g.graph.values[keys].shape = std::vector<Dim>(3);
+    const ValueId scores = g("FusedMatMul", {g.Input({4, 4, 4}), keys}, attributes);
+    g.graph.nodes.back().domain = "com.microsoft";
+    g.graph.nodes.back().opset = 1;
+    g.Output(g("MatMul", {g("Softmax", {g("Add", {scores, g.Input({4})})}), g.Input({4, 4, 2})}));
+    return Fuse(g);
+  };
+  EXPECT_EQ(fuse({{"alpha", 0.25f}}), "*Attention");
+  EXPECT_EQ(fuse({{"alpha", 0.25f}, {"transB", 1}}), "*Attention");
+  EXPECT_EQ(fuse({{"transB", 1}}, /*permutes_keys=*/true), "*Attention");
+  for (const char* flag : {"transA", "transBatchA", "transBatchB"}) {
+    EXPECT_TRUE(Has(fuse({{flag, 1}}), "FusedMatMul")) << flag;
   }
 }
 
