@@ -16,10 +16,7 @@ bool IsHelp(std::string_view word) { return word == "--help" || word == "-h"; }
 // A suggestion if there is one, and otherwise where to look.
 template <typename Items>
 std::string Advice(std::string_view word, const Items& items, std::string_view program) {
-  std::vector<std::string> names;
-  names.reserve(items.size());
-  for (const auto& item : items) names.emplace_back(item.name);
-  const std::string suggestion = Suggestion(word, names);
+  const std::string suggestion = Suggestion(word, NamesOf(items));
   return suggestion.empty() ? absl::StrCat("; see `", program, " --help`") : suggestion;
 }
 
@@ -93,9 +90,33 @@ bool IsAddress(std::string_view text) {
          absl::SimpleAtoi(text.substr(colon + 1), &port) && port > 0 && port <= UINT16_MAX;
 }
 
+absl::Status CheckTraining(const Arguments& arguments) {
+  if (arguments.data.empty()) return InvalidArgument("give the samples, with --data FILE.npz");
+  if (arguments.loss.empty()) return InvalidArgument("give --loss cross_entropy, mse or model");
+  if (arguments.loss != "model" && arguments.labels.empty()) {
+    return InvalidArgument("say which array of ", arguments.data,
+                           " holds the labels, with --labels");
+  }
+  if (arguments.loss == "model" && !arguments.labels.empty()) {
+    return InvalidArgument("--loss model takes no --labels: the model reads them as an input");
+  }
+  if (arguments.momentum && arguments.optimizer != "sgd") {
+    return InvalidArgument("--momentum is only for --optimizer sgd");
+  }
+  if (arguments.checkpoint_every > 0 && arguments.checkpoint.empty()) {
+    return InvalidArgument("--checkpoint-every needs --checkpoint DIR");
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CheckTogether(const CommandSpec& spec, const Arguments& arguments) {
   if (spec.takes_model && arguments.model.empty()) {
     return InvalidArgument("no model was given; see `weft ", spec.name, " --help`");
+  }
+  if (spec.command == Command::kTrain) WEFT_RETURN_IF_ERROR(CheckTraining(arguments));
+  if (spec.command == Command::kPlan && !arguments.trainable &&
+      !(arguments.train.empty() && arguments.freeze.empty())) {
+    return InvalidArgument("--train and --freeze need --trainable");
   }
   if (spec.command == Command::kLaunch && arguments.ranks == 0) {
     return InvalidArgument("say how many ranks to start, as in `weft launch -n 2 -- python a.py`");
@@ -126,7 +147,7 @@ std::string Overview() {
     rows.push_back({std::string(spec.name), std::string(spec.summary)});
   }
   return absl::StrCat(
-      "Tensorweft runs one ONNX model across worker processes.\n\n"
+      "Tensorweft runs or trains one ONNX model across worker processes.\n\n"
       "Usage: weft COMMAND [FLAGS]\n"
       "       weft COMMAND --help\n"
       "       weft --version\n\n"
@@ -152,6 +173,7 @@ absl::StatusOr<Arguments> ParseArguments(std::span<const std::string_view> words
 
   WEFT_ASSIGN_OR_RETURN(const CommandSpec* spec, FindCommand(words[0]));
   arguments.command = spec->command;
+  if (spec->command == Command::kBench) arguments.rank_command.assign(words.begin(), words.end());
   if (spec->command == Command::kLaunch) {
     const auto dashes = std::ranges::find(words, "--");
     if (dashes != words.end()) arguments.rank_command.assign(dashes + 1, words.end());

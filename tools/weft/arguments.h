@@ -14,7 +14,17 @@
 
 namespace weft::cli {
 
-enum class Command : uint8_t { kNone, kRun, kPlan, kWorker, kLaunch, kPlugins, kConformance };
+enum class Command : uint8_t {
+  kNone,
+  kRun,
+  kPlan,
+  kTrain,
+  kWorker,
+  kLaunch,
+  kPlugins,
+  kConformance,
+  kBench
+};
 
 // A command line whose flags are each valid, and agree with one another.
 struct Arguments {
@@ -32,12 +42,35 @@ struct Arguments {
   std::string output;
   int repeat = 1;
 
+  bool trainable = false;
+  std::vector<std::string> train;  // Globs.
+  std::vector<std::string> freeze;
+
+  std::string data;
+  std::string validation;
+  std::string labels;
+  std::string loss;
+  std::string loss_output;
+  int64_t ignore_index = -100;
+  std::string optimizer = "sgd";
+  std::optional<double> lr;
+  std::optional<double> momentum;
+  std::optional<double> weight_decay;
+  std::optional<double> clip_norm;
+  int epochs = 1;
+  int batch_size = 0;
+  int micro_batches = 0;
+  uint32_t seed = 0;
+  std::string checkpoint;
+  int checkpoint_every = 0;  // Steps. 0: each epoch.
+
   int local = 0;
   std::vector<std::string> cluster;
   int replicas = 1;
   std::vector<std::string> transports;
   std::map<std::string, int64_t> dims;
   std::map<std::string, int> pins;
+  std::map<std::string, std::string> feedback;
   std::optional<absl::Duration> timeout;
 
   int threads = 0;

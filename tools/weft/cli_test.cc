@@ -33,6 +33,7 @@ TEST(ArgumentsTest, ReadsFlagsInAnyOrderAndEitherSpelling) {
   EXPECT_EQ(arguments.memory_limit, 2 * kMiB);
   EXPECT_EQ(arguments.timeout, absl::Milliseconds(500));
   EXPECT_EQ(arguments.settings.at("k"), "a=b");
+  EXPECT_EQ(Parse("plan m --feedback state=next")->feedback.at("state"), "next");
   EXPECT_EQ(Parse("plan -- --odd.onnx")->model, "--odd.onnx");
   EXPECT_EQ(Parse("help worker")->command, Command::kWorker);
 }
@@ -49,6 +50,7 @@ TEST(ArgumentsTest, SaysWhatIsWrong) {
   EXPECT_FAILS(Parse("run m --local 0"), "--local", "\"0\"", "from 1");
   EXPECT_FAILS(Parse("run m --repeat -1"), "--repeat", "at least 1");
   EXPECT_FAILS(Parse("run m --dim batch"), "--dim", "\"batch\"");
+  EXPECT_FAILS(Parse("run m --feedback state"), "--feedback", "\"state\"");
   EXPECT_FAILS(Parse("run m --timeout nan"), "--timeout", "positive");
   EXPECT_FAILS(Parse("run m --memory-limit lots"), "--memory-limit", "lots");
   EXPECT_FAILS(Parse("run m --cluster ,"), "empty");

@@ -1,18 +1,18 @@
 #include "tools/weft/commands.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <climits>
 
 #include "absl/cleanup/cleanup.h"
 #include "core/tensorweft.h"
+#include "tools/weft/bench.h"
+#include "tools/weft/cluster.h"
 #include "tools/weft/conformance.h"
 #include "tools/weft/inputs.h"
 #include "tools/weft/interrupt.h"
 #include "tools/weft/launch/launch.h"
 #include "tools/weft/report.h"
 #include "tools/weft/steps.h"
+#include "tools/weft/train.h"
 
 namespace weft::cli {
 namespace {
@@ -49,7 +49,9 @@ absl::StatusOr<Job> ReadJob(const Arguments& arguments) {
     for (const ValueInfo& output : model.outputs()) labels.push_back({output.name, output.dtype});
     WEFT_RETURN_IF_ERROR(CheckTensorFileWritable(arguments.output, WithoutRepeats(labels)));
   }
-  Job job = {std::move(model), {}, {.dims = arguments.dims, .pins = arguments.pins}};
+  Job job = {std::move(model),
+             {},
+             {.dims = arguments.dims, .pins = arguments.pins, .feedback = arguments.feedback}};
   for (const auto& [name, tensor] : inputs) {
     job.feeds.emplace(name, tensor);
     job.plan.input_shapes[name] = tensor.shape();
@@ -57,34 +59,11 @@ absl::StatusOr<Job> ReadJob(const Arguments& arguments) {
   return job;
 }
 
-// Finds what is wrong with the files on the command line before any worker is started. Whatever the
-// system calls such a fault (no permission, say), it is bad input.
+// Finds what is wrong with the files on the command line before any worker is started.
 absl::StatusOr<Job> Prepare(const Arguments& arguments) {
   absl::StatusOr<Job> job = ReadJob(arguments);
-  if (job.ok() || absl::IsResourceExhausted(job.status())) return job;
-  return absl::InvalidArgumentError(job.status().message());
-}
-
-// Local workers are this very program, and not some other `weft` on PATH.
-std::vector<std::string> WorkerCommand() {
-  std::string program(PATH_MAX, '\0');
-  const ssize_t size = readlink("/proc/self/exe", program.data(), program.size());
-  if (size <= 0) return {};
-  return {program.substr(0, size), "worker"};
-}
-
-absl::StatusOr<Cluster> OpenCluster(const Arguments& arguments) {
-  ClusterOptions options;
-  options.transports = arguments.transports;
-  options.settings = arguments.settings;
-  options.threads = arguments.threads;
-  options.memory_limit = arguments.memory_limit;
-  options.device = arguments.device;
-  options.connect_timeout = arguments.timeout.value_or(options.connect_timeout);
-  if (!arguments.cluster.empty()) return Cluster::Connect(arguments.cluster, std::move(options));
-  if (arguments.local == 0) return Cluster::InProcess(1, std::move(options));
-  options.worker_command = WorkerCommand();
-  return Cluster::Local(arguments.local, std::move(options));
+  if (!job.ok()) return AsBadInput(job.status());
+  return job;
 }
 
 absl::StatusOr<RunReport> RunOnCluster(const Arguments& arguments, const Job& job) {
@@ -128,6 +107,11 @@ absl::StatusOr<std::string> Run(const Arguments& arguments) {
 
 absl::StatusOr<std::string> ShowPlan(const Arguments& arguments) {
   WEFT_ASSIGN_OR_RETURN(const Job job, Prepare(arguments));
+  if (arguments.trainable) {
+    WEFT_ASSIGN_OR_RETURN(const ParameterReport report,
+                          ListParameters(job.model, {arguments.train, arguments.freeze}));
+    return Render(arguments, report);
+  }
   WEFT_ASSIGN_OR_RETURN(Plan plan, job.model.MakePlan(arguments.stages(), arguments.memory_limit,
                                                       job.plan, arguments.device));
   return Render(arguments, PlanReport{std::move(plan), arguments.replicas});
@@ -155,11 +139,17 @@ absl::StatusOr<std::string> Execute(const Arguments& arguments) {
         return Run(arguments);
       case Command::kPlan:
         return ShowPlan(arguments);
+      case Command::kTrain: {
+        WEFT_ASSIGN_OR_RETURN(const TrainReport report, Train(arguments));
+        return Render(arguments, report);
+      }
       case Command::kWorker:
         return Serve(arguments);
       case Command::kLaunch:
         WEFT_RETURN_IF_ERROR(Launch(arguments.ranks, arguments.rank_command));
         return "";
+      case Command::kBench:
+        return Bench(arguments);
       case Command::kPlugins:
         return Render(arguments, PluginReport{ListPlugins(), ListDevicePlugins()});
       case Command::kConformance:

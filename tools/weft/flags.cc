@@ -1,12 +1,8 @@
 #include "tools/weft/flags.h"
 
-#include <cmath>
 #include <limits>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_split.h"
-#include "core/tensorweft.h"
+#include "tools/weft/flag_values.h"
 
 namespace weft::cli {
 namespace {
@@ -15,109 +11,7 @@ namespace {
 constexpr int kMaxWorkers = 1024;
 constexpr int kMaxThreads = 1024;
 constexpr int kMaxRanks = 512;
-
-template <typename T>
-absl::Status ParseNumber(std::string_view text, int least, T most, T& number) {
-  if (absl::SimpleAtoi(text, &number) && number >= least && number <= most) return absl::OkStatus();
-  return InvalidArgument("\"", text, "\" is not a whole number ",
-                         most == std::numeric_limits<T>::max()
-                             ? absl::StrCat("of at least ", least)
-                             : absl::StrCat("from ", least, " to ", most));
-}
-
-// The name may itself hold '='.
-template <typename T>
-absl::Status ParseNamedNumber(std::string_view text, std::map<std::string, T>& numbers) {
-  const size_t equals = text.rfind('=');
-  if (equals == std::string_view::npos || equals == 0) {
-    return InvalidArgument("\"", text, "\" is not a name, then \"=\", then a number");
-  }
-  return ParseNumber(text.substr(equals + 1), 0, std::numeric_limits<T>::max(),
-                     numbers[std::string(text.substr(0, equals))]);
-}
-
-absl::Status ParseList(std::string_view text, std::vector<std::string>& list) {
-  const size_t before = list.size();
-  for (const std::string_view item : absl::StrSplit(text, ',', absl::SkipWhitespace())) {
-    list.emplace_back(absl::StripAsciiWhitespace(item));
-  }
-  return list.size() > before ? absl::OkStatus() : InvalidArgument("the list is empty");
-}
-
-template <bool Arguments::* kField>
-absl::Status SetSwitch(std::string_view, Arguments& arguments) {
-  arguments.*kField = true;
-  return absl::OkStatus();
-}
-
-template <std::string Arguments::* kField>
-absl::Status SetText(std::string_view value, Arguments& arguments) {
-  arguments.*kField = value;
-  return absl::OkStatus();
-}
-
-template <int Arguments::* kField, int kMost>
-absl::Status SetCount(std::string_view value, Arguments& arguments) {
-  return ParseNumber(value, 1, kMost, arguments.*kField);
-}
-
-template <auto kField>
-absl::Status AddItems(std::string_view value, Arguments& arguments) {
-  return ParseList(value, arguments.*kField);
-}
-
-template <auto kField>
-absl::Status AddNamedNumber(std::string_view value, Arguments& arguments) {
-  return ParseNamedNumber(value, arguments.*kField);
-}
-
-absl::Status AddInput(std::string_view value, Arguments& arguments) {
-  arguments.inputs.emplace_back(value);
-  return absl::OkStatus();
-}
-
-absl::Status AddSetting(std::string_view value, Arguments& arguments) {
-  const size_t equals = value.find('=');
-  if (equals == std::string_view::npos || equals == 0) {
-    return InvalidArgument("\"", value, "\" is not a key, then \"=\", then a value");
-  }
-  arguments.settings[std::string(value.substr(0, equals))] = value.substr(equals + 1);
-  return absl::OkStatus();
-}
-
-absl::Status SetMemoryLimit(std::string_view value, Arguments& arguments) {
-  WEFT_ASSIGN_OR_RETURN(arguments.memory_limit, ParseBytes(value));
-  return absl::OkStatus();
-}
-
-absl::Status SetLargest(std::string_view value, Arguments& arguments) {
-  WEFT_ASSIGN_OR_RETURN(arguments.largest, ParseBytes(value));
-  if (arguments.largest >= kMiB && arguments.largest <= 64 * kGiB) return absl::OkStatus();
-  return InvalidArgument("\"", value, "\" is not from 1MiB to 64GiB");
-}
-
-template <auto kField>
-absl::Status AddVariable(std::string_view value, Arguments& arguments) {
-  if (const size_t equals = value.find('='); equals == std::string_view::npos || equals == 0) {
-    return InvalidArgument("\"", value, "\" is not a name, then \"=\", then a value");
-  }
-  (arguments.*kField).emplace_back(value);
-  return absl::OkStatus();
-}
-
-absl::Status SetTimeout(std::string_view value, Arguments& arguments) {
-  absl::Duration timeout;
-  if (double seconds = 0; absl::SimpleAtod(value, &seconds) && std::isfinite(seconds)) {
-    timeout = absl::Seconds(seconds);
-  } else if (!absl::ParseDuration(value, &timeout)) {
-    timeout = absl::ZeroDuration();
-  }
-  if (timeout <= absl::ZeroDuration()) {
-    return InvalidArgument("\"", value, "\" is not a positive number of seconds");
-  }
-  arguments.timeout = timeout;
-  return absl::OkStatus();
-}
+constexpr int kNoLimit = std::numeric_limits<int>::max();
 
 constexpr Flag kJson = {"--json", "", "print one JSON value, and nothing else",
                         SetSwitch<&Arguments::json>};
@@ -132,8 +26,13 @@ constexpr Flag kDevice = {"--device", "NAME",
                           SetText<&Arguments::device>};
 constexpr Flag kSetting = {"--setting", "KEY=VALUE", "a transport's setting; may be repeated",
                            AddSetting};
+constexpr Flag kTrain = {"--train", "GLOB",
+                         "train only these initializers or modules; may be repeated",
+                         AddText<&Arguments::train>};
+constexpr Flag kFreeze = {"--freeze", "GLOB", "leave these as they are; may be repeated",
+                          AddText<&Arguments::freeze>};
 
-// `run` and `plan` share these, so that a command line can be planned before it is run.
+// `run`, `train` and `plan` share these, so that a command line can be planned before it is run.
 std::vector<Flag> WithClusterFlags(std::vector<Flag> flags) {
   flags.insert(
       flags.end(),
@@ -155,6 +54,9 @@ std::vector<Flag> WithClusterFlags(std::vector<Flag> flags) {
           {"--pin", "NODE=STAGE",
            "put a node on a stage, from 0; * matches any text; may be repeated",
            AddNamedNumber<&Arguments::pins>},
+          {"--feedback", "INPUT=OUTPUT",
+           "keep an input on the stage of the output that it is fed from; may be repeated",
+           AddFeedback},
           {"--timeout", "SECONDS", "give up if connecting, loading or a step takes longer",
            SetTimeout},
           kSetting,
@@ -172,20 +74,66 @@ std::vector<CommandSpec> MakeCommands() {
 )",
        WithClusterFlags({
            {"--input", "[NAME=]FILE",
-            "feed a .npy, .npz, .safetensors or .pb file; may be repeated", AddInput},
+            "feed a .npy, .npz, .safetensors or .pb file; may be repeated",
+            AddText<&Arguments::inputs>},
            {"--output", "FILE", "save to a .npz, .npy or .safetensors file (default: a summary)",
             SetText<&Arguments::output>},
            {"--repeat", "N", "time N steps one at a time, then N overlapped",
-            SetCount<&Arguments::repeat, std::numeric_limits<int>::max()>},
+            SetCount<&Arguments::repeat, kNoLimit>},
        })},
       {Command::kPlan, "plan", true, "Show how a model would be cut, without any worker",
        R"(  weft plan model.onnx --local 4 --dim batch=8 --dim sequence=128
   weft plan model.onnx --local 2 --input inputs.npz --memory-limit 2GiB --json
   weft plan model.onnx --local 2 --pin '/embeddings/*=0' --pin '/head/*=1'
+  weft plan model.onnx --trainable --freeze 'embeddings.*'
 )",
        WithClusterFlags({
            {"--input", "[NAME=]FILE", "plan for the shapes in this file; may be repeated",
-            AddInput},
+            AddText<&Arguments::inputs>},
+           {"--trainable", "", "list instead which initializers train, and why",
+            SetSwitch<&Arguments::trainable>},
+           kTrain,
+           kFreeze,
+       })},
+      {Command::kTrain, "train", true, "Train a model, in this process or across workers",
+       R"(  weft train model.onnx --data train.npz --labels y --loss cross_entropy --output trained.onnx
+  weft train model.onnx --data train.npz --labels y --loss mse --optimizer adamw --epochs 20 \
+      --validation test.npz --checkpoint run1 --local 4 --replicas 2
+)",
+       WithClusterFlags({
+           {"--data", "FILE", "a .npz or .safetensors file, with a row for each sample",
+            SetText<&Arguments::data>},
+           {"--labels", "NAME", "the array that holds the labels", SetText<&Arguments::labels>},
+           {"--loss", "KIND", "cross_entropy, mse, or model if the model outputs its loss",
+            SetLoss},
+           {"--loss-output", "NAME", "the output that the loss reads (default: the first)",
+            SetText<&Arguments::loss_output>},
+           {"--ignore-index", "N", "a label that cross_entropy skips (default: -100)",
+            SetIgnoreIndex},
+           {"--optimizer", "KIND", "sgd or adamw (default: sgd)", SetOptimizer},
+           {"--lr", "X", "the learning rate (default: 0.01 for sgd, 0.001 for adamw)",
+            SetAmount<&Arguments::lr>},
+           {"--momentum", "X", "for sgd (default: 0)", SetAmount<&Arguments::momentum>},
+           {"--weight-decay", "X", "as in PyTorch (default: 0 for sgd, 0.01 for adamw)",
+            SetAmount<&Arguments::weight_decay>},
+           {"--clip-norm", "X", "scale the gradients down to at most this norm",
+            SetAmount<&Arguments::clip_norm>},
+           {"--epochs", "N", "passes over the data, counting a checkpoint's (default: 1)",
+            SetCount<&Arguments::epochs, kNoLimit>},
+           {"--batch-size", "N", "samples a step, over all replicas (default: 32)",
+            SetCount<&Arguments::batch_size, kNoLimit>},
+           {"--micro-batches", "N", "cut each replica's share of a batch into N parts",
+            SetCount<&Arguments::micro_batches, kNoLimit>},
+           {"--seed", "N", "decides the order of the samples (default: 0)", SetSeed},
+           kTrain,
+           kFreeze,
+           {"--validation", "FILE", "evaluate these samples after each epoch",
+            SetText<&Arguments::validation>},
+           {"--checkpoint", "DIR", "save checkpoints here, and resume from one that is there",
+            SetText<&Arguments::checkpoint>},
+           {"--checkpoint-every", "STEPS", "how often to save (default: each epoch)",
+            SetCount<&Arguments::checkpoint_every, kNoLimit>},
+           {"--output", "FILE", "write the trained ONNX model", SetText<&Arguments::output>},
        })},
       {Command::kWorker,
        "worker",
@@ -247,6 +195,27 @@ std::vector<CommandSpec> MakeCommands() {
            {"--in-flight", "N", "start N transfers at once, each way (default: 2500)",
             SetCount<&Arguments::in_flight, 100'000>},
            {"--timeout", "SECONDS", "how long one call or wait may take (default: 20)", SetTimeout},
+       }},
+      {Command::kBench,
+       "bench",
+       false,
+       "Time each transport's latency, bandwidth and all-reduce",
+       R"(  weft bench
+  weft bench -n 4 --transport shm,tcp --largest 16MiB --json
+  RANK=0 WORLD_SIZE=2 MASTER_ADDR=192.0.2.1 MASTER_PORT=7070 weft bench --insecure
+)",
+       {
+           kJson,
+           {"-n", "N", "ranks to start on this machine, unless RANK is set (default: 2)",
+            SetCount<&Arguments::ranks, kMaxRanks>},
+           {"--transport", "NAME,...", "time only these transports",
+            AddItems<&Arguments::transports>},
+           {"--largest", "SIZE", "time no tensor above this size (default: 256MiB)", SetLargest},
+           {"--insecure", "", "allow a MASTER_ADDR beyond loopback, where anyone may join",
+            SetSwitch<&Arguments::insecure>},
+           {"--timeout", "SECONDS", "how long the ranks may take to meet (default: 60)",
+            SetTimeout},
+           kSetting,
        }},
   };
 }

@@ -16,23 +16,6 @@ struct Source {
   std::string path;
 };
 
-template <typename Items>
-std::vector<std::string> NamesOf(const Items& items) {
-  std::vector<std::string> names;
-  names.reserve(items.size());
-  for (const auto& item : items) names.push_back(item.name);
-  return names;
-}
-
-std::string Quoted(const std::vector<std::string>& names) {
-  constexpr size_t kMostShown = 12;
-  if (names.empty()) return "none";
-  const std::span shown = std::span(names).first(std::min(names.size(), kMostShown));
-  return absl::StrCat(
-      "\"", absl::StrJoin(shown, "\", \""), "\"",
-      names.size() > kMostShown ? absl::StrCat(" and ", names.size() - kMostShown, " more") : "");
-}
-
 // Not every shell expands a "~" that follows "=".
 std::string ExpandHome(const std::string& path) {
   const char* home = std::getenv("HOME");
@@ -119,6 +102,10 @@ absl::Status CheckComplete(const Model& model, const Inputs& inputs) {
   if (missing.empty()) return absl::OkStatus();
   return InvalidArgument(missing.size() == 1 ? "missing input " : "missing inputs ",
                          absl::StrJoin(missing, ", "), "; add", flags);
+}
+
+absl::Status AsBadInput(const absl::Status& error) {
+  return absl::IsResourceExhausted(error) ? error : absl::InvalidArgumentError(error.message());
 }
 
 }  // namespace weft::cli

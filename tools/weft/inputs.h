@@ -19,6 +19,10 @@ absl::StatusOr<Inputs> ReadInputs(const Model& model, const std::vector<std::str
 // Names the inputs that are missing, and says how to give them.
 absl::Status CheckComplete(const Model& model, const Inputs& inputs);
 
+// For an error about a file on the command line. Whatever the system calls such a fault (no
+// permission, say), it is bad input.
+absl::Status AsBadInput(const absl::Status& error);
+
 }  // namespace weft::cli
 
 #endif  // TOOLS_WEFT_INPUTS_H_

@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <csignal>
+#include <cstdio>
 #include <thread>
 
 #include "absl/strings/numbers.h"
@@ -16,10 +17,12 @@ namespace {
 
 // What has not ended by then is left to the kernel, and to the workers' own watch on their parent.
 constexpr absl::Duration kGrace = absl::Seconds(1);
+constexpr absl::Duration kSafePointGrace = absl::Minutes(1);
 
 struct State {
   Cancellation interrupted;
   std::atomic<bool> needs_cleanup = false;
+  std::atomic<const char*> doing = nullptr;  // Within RunToSafePoint.
 };
 
 State& GetState() {
@@ -32,10 +35,24 @@ bool IsChild(pid_t pid) {
   return waitid(P_PID, pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0;
 }
 
+void AwaitSafePoint(const sigset_t& signals) {
+  const absl::Time deadline = absl::Now() + kSafePointGrace;
+  const timespec tick = absl::ToTimespec(absl::Milliseconds(5));
+  while (GetState().doing != nullptr && absl::Now() < deadline &&
+         sigtimedwait(&signals, nullptr, &tick) < 0) {
+  }
+}
+
 void AwaitInterrupt(sigset_t signals) {
   int signal = 0;
   sigwait(&signals, &signal);
+  if (const char* doing = GetState().doing) {
+    // Not through stdio, whose lock the other thread may hold.
+    dprintf(STDERR_FILENO, "%s%s; interrupt again to stop at once\n",
+            isatty(STDERR_FILENO) != 0 ? "\n" : "", doing);
+  }
   GetState().interrupted.Cancel();
+  AwaitSafePoint(signals);
   const absl::Time deadline = absl::Now() + kGrace;
   // The workers are the only children. The Cluster cannot be asked to stop them, as it may still be
   // starting them.
@@ -86,6 +103,14 @@ absl::Status RunWithCleanup(absl::FunctionRef<absl::Status(const Cancellation&)>
   absl::Status status = state.interrupted.reason();
   if (status.ok()) status = work(state.interrupted);
   state.needs_cleanup = false;
+  return status;
+}
+
+absl::Status RunToSafePoint(const char* doing,
+                            absl::FunctionRef<absl::Status(const Cancellation&)> work) {
+  GetState().doing = doing;
+  absl::Status status = RunWithCleanup(work);
+  GetState().doing = nullptr;
   return status;
 }
 

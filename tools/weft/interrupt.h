@@ -16,6 +16,11 @@ void HandleInterrupts();
 // Runs `work`. An interrupt cancels it, and gives it a moment to tidy up before the process ends.
 absl::Status RunWithCleanup(absl::FunctionRef<absl::Status(const Cancellation&)> work);
 
+// The same for work that has something to lose. The workers live on while it finishes what it is
+// `doing`, until a minute has passed or a second interrupt comes.
+absl::Status RunToSafePoint(const char* doing,
+                            absl::FunctionRef<absl::Status(const Cancellation&)> work);
+
 // Does not return if an interrupt is being handled. Call it before reporting an outcome, as the
 // interrupt may have caused that.
 void YieldToInterrupt();

@@ -70,6 +70,14 @@ Json PluginToJson(const PluginInfo& info, const char* kind) {
   return plugin;
 }
 
+Json ValidationToJson(const std::optional<TrainReport::Validation>& validation) {
+  Json json;
+  if (!validation) return json;
+  json["loss"] = validation->loss;
+  json["accuracy"] = validation->accuracy ? Json(*validation->accuracy) : Json();
+  return json;
+}
+
 }  // namespace
 
 std::string ToJson(const RunReport& report) {
@@ -123,6 +131,40 @@ std::string ToJson(const PluginReport& report) {
   Json json = Json::array();
   for (const PluginInfo& info : report.transports) json.push_back(PluginToJson(info, "transport"));
   for (const PluginInfo& info : report.devices) json.push_back(PluginToJson(info, "device"));
+  return Dump(json);
+}
+
+std::string ToJson(const ParameterReport& report) {
+  Json json;
+  json["initializers"] = Json::array();
+  for (const ParameterInfo& info : report.initializers) {
+    Json& initializer = json["initializers"].emplace_back();
+    initializer["name"] = info.name;
+    initializer["module"] = info.module;
+    initializer["dtype"] = NameOf(info.dtype);
+    initializer["shape"] = std::vector(info.shape.begin(), info.shape.end());
+    initializer["users"] = info.users;
+    initializer["trainable"] = info.trainable;
+    initializer["reason"] = info.reason;
+  }
+  json["warnings"] = report.warnings;
+  return Dump(json);
+}
+
+std::string ToJson(const TrainReport& report) {
+  Json json;
+  json["steps"] = report.steps;
+  json["resumed_at_step"] = report.resumed_at_step ? Json(*report.resumed_at_step) : Json();
+  json["epochs"] = Json::array();
+  for (const TrainReport::Epoch& trained : report.epochs) {
+    Json& epoch = json["epochs"].emplace_back();
+    epoch["epoch"] = trained.number;
+    epoch["loss"] = trained.loss;
+    epoch["samples_per_second"] = trained.samples_per_second;
+    epoch["validation"] = ValidationToJson(trained.validation);
+  }
+  json["validation"] = ValidationToJson(report.validation);
+  json["warnings"] = report.warnings;
   return Dump(json);
 }
 

@@ -15,6 +15,7 @@
 #include "absl/strings/match.h"
 #include "core/tensorweft.h"
 #include "tools/weft/arguments.h"
+#include "tools/weft/bench.h"
 #include "tools/weft/commands.h"
 #include "tools/weft/conformance.h"
 #include "tools/weft/interrupt.h"
@@ -66,8 +67,10 @@ absl::Status Main(const std::vector<std::string_view>& words) {
 
 int main(int argc, char** argv) {
   if (const auto status = weft::cli::ServeConformanceSide()) return *status;
-  // `weft launch` forks, so it must have no thread, and it passes signals on by itself.
-  if (argc < 2 || std::string_view(argv[1]) != "launch") weft::cli::HandleInterrupts();
+  // A launcher forks, so it must have no thread, and it passes signals on by itself.
+  const std::string_view command = argc > 1 ? argv[1] : "";
+  const bool launches = command == "launch" || (command == "bench" && !weft::cli::IsRank());
+  if (!launches) weft::cli::HandleInterrupts();
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes is then an error like a full disk.
   // gRPC logs routine events, which would be mixed with the command's one message.
   absl::SetMinLogLevel(absl::LogSeverityAtLeast::kWarning);

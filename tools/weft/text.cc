@@ -5,10 +5,12 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <span>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 
 namespace weft::cli {
 namespace {
@@ -65,6 +67,15 @@ std::string Suggestion(std::string_view word, const std::vector<std::string>& ca
     }
   }
   return best == nullptr ? "" : absl::StrCat("; did you mean \"", *best, "\"?");
+}
+
+std::string Quoted(const std::vector<std::string>& names) {
+  constexpr size_t kMostShown = 12;
+  if (names.empty()) return "none";
+  const std::span shown = std::span(names).first(std::min(names.size(), kMostShown));
+  return absl::StrCat(
+      "\"", absl::StrJoin(shown, "\", \""), "\"",
+      names.size() > kMostShown ? absl::StrCat(" and ", names.size() - kMostShown, " more") : "");
 }
 
 std::string Count(int64_t count, std::string_view noun) {

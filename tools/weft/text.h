@@ -17,6 +17,17 @@ std::string Printable(std::string_view text);
 // `; did you mean "CANDIDATE"?` if one is close to `word`, and otherwise nothing.
 std::string Suggestion(std::string_view word, const std::vector<std::string>& candidates);
 
+template <typename Items>
+std::vector<std::string> NamesOf(const Items& items) {
+  std::vector<std::string> names;
+  names.reserve(items.size());
+  for (const auto& item : items) names.emplace_back(item.name);
+  return names;
+}
+
+// The first few, each in quotes, or "none".
+std::string Quoted(const std::vector<std::string>& names);
+
 // "1 node", "2 nodes".
 std::string Count(int64_t count, std::string_view noun);
 

@@ -2,7 +2,10 @@ cc_library(
     name = "port",
     srcs = ["port.cc"],
     hdrs = ["port.h"],
-    visibility = ["//core/session/group/tests:__pkg__"],
+    visibility = [
+        "//core/session/group/tests:__pkg__",
+        "//tools/weft:__pkg__",
+    ],
     deps = ["@conda//:abseil"],
 )
 

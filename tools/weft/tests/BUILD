@@ -22,6 +22,7 @@ cc_library(
     ],
     deps = [
         "//core:tensorweft",
+        "//core/base:test_files",
         "//core/base:testing",
         "@conda//:gtest_main",
         "@conda//:onnx",
@@ -34,8 +35,9 @@ cc_test(
         "bad_input_test.cc",
         "command_test.cc",
         "device_test.cc",
+        "train_test.cc",
     ],
-    data = ["//core/session/tests:libweft-device-simulated.so"],
+    data = glob(["testdata/**"]) + ["//core/session/tests:libweft-device-simulated.so"],
     tags = ["notsan"],
     deps = [
         ":helpers",
@@ -78,7 +80,10 @@ cc_binary(
 
 cc_test(
     name = "launch_test",
-    srcs = ["launch_test.cc"],
+    srcs = [
+        "bench_test.cc",
+        "launch_test.cc",
+    ],
     data = [":rank"],
     tags = ["notsan"],
     deps = [":helpers"],

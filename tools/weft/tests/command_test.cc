@@ -116,7 +116,9 @@ TEST_F(CommandTest, ListsPlugins) {
     EXPECT_EQ(plugins[name]["available"], true) << plugins[name];
     EXPECT_HAS(OutputOf({"plugins"}), "\n" + name + " ");
   }
-  EXPECT_GT(plugins["shm"]["priority"], plugins["grpc"]["priority"]);
+  EXPECT_GT(plugins["shm"]["priority"], plugins["gdr"]["priority"]);
+  EXPECT_GT(plugins["gdr"]["priority"], plugins["tcp"]["priority"]);
+  EXPECT_GT(plugins["tcp"]["priority"], plugins["grpc"]["priority"]);
 }
 
 TEST_F(CommandTest, KeepsAModelsNamesPlain) {
@@ -162,7 +164,7 @@ class CommandTransportTest : public CommandTest, public ::testing::WithParamInte
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(All, CommandTransportTest, ::testing::Values("shm", "grpc"),
+INSTANTIATE_TEST_SUITE_P(All, CommandTransportTest, ::testing::Values("shm", "tcp", "grpc"),
                          [](const auto& info) { return info.param; });
 
 TEST_P(CommandTransportTest, TimesReportsAndSavesAtOnce) {

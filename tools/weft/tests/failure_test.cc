@@ -77,7 +77,7 @@ class FailureTest : public ::testing::TestWithParam<std::string> {
   int steps_ = 0;
 };
 
-INSTANTIATE_TEST_SUITE_P(All, FailureTest, ::testing::Values("shm", "grpc"),
+INSTANTIATE_TEST_SUITE_P(All, FailureTest, ::testing::Values("shm", "tcp", "grpc"),
                          [](const auto& info) { return info.param; });
 
 TEST_P(FailureTest, AFrozenWorkerIsNamedAndServesAgainOnceThawed) {

@@ -2,7 +2,6 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <netinet/in.h>
 #include <poll.h>
 #include <sched.h>
@@ -93,42 +92,6 @@ std::string DataPath(std::string_view relative) {
   CHECK(getcwd(folder.data(), folder.size()) != nullptr);
   folder.resize(folder.find('\0'));
   return absl::StrCat(folder, "/", relative);
-}
-
-std::string Contents(const std::string& path) {
-  return (std::ostringstream() << std::ifstream(path).rdbuf()).str();
-}
-
-void WriteFile(const std::string& path, std::string_view contents) {
-  CHECK((std::ofstream(path) << contents).flush().good()) << path;
-}
-
-Words ListFolder(const std::string& folder) {
-  Words names;
-  DIR* stream = opendir(folder.c_str());
-  if (stream == nullptr) return names;
-  while (const dirent* entry = readdir(stream)) {
-    const std::string name = entry->d_name;
-    if (name != "." && name != "..") names.push_back(name);
-  }
-  closedir(stream);
-  std::ranges::sort(names);
-  return names;
-}
-
-TempFolder::TempFolder() : path_(::testing::TempDir() + "weft-XXXXXX") {
-  CHECK(mkdtemp(path_.data()) != nullptr) << path_;
-}
-
-TempFolder::~TempFolder() {
-  const auto remove = [](const char* path, const struct stat*, int, FTW*) {
-    return std::remove(path);
-  };
-  nftw(path_.c_str(), remove, 8, FTW_DEPTH | FTW_PHYS);
-}
-
-std::string TempFolder::operator/(std::string_view name) const {
-  return absl::StrCat(path_, "/", name);
 }
 
 ::testing::AssertionResult Succeeded(const Outcome& outcome) {

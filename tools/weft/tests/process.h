@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
+#include "core/base/test_files.h"
 #include "core/base/testing.h"
 
 namespace weft::testing {
@@ -24,25 +25,6 @@ Words operator+(Words first, const Words& second);
 
 // The absolute path of a file among the test's data.
 std::string DataPath(std::string_view relative);
-std::string Contents(const std::string& path);
-void WriteFile(const std::string& path, std::string_view contents);
-// Sorted, with hidden entries.
-Words ListFolder(const std::string& folder);
-
-// A new folder, removed with all that it holds.
-class TempFolder {
- public:
-  TempFolder();
-  ~TempFolder();
-  TempFolder(const TempFolder&) = delete;
-  TempFolder& operator=(const TempFolder&) = delete;
-
-  const std::string& path() const { return path_; }
-  std::string operator/(std::string_view name) const;
-
- private:
-  std::string path_;
-};
 
 struct Outcome {
   // The exit status, or minus the signal that ended it, or kStillRunning.

@@ -1,0 +1,263 @@
+#include "tools/weft/train.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <numeric>
+#include <span>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/match.h"
+#include "absl/time/clock.h"
+#include "tools/weft/cluster.h"
+#include "tools/weft/interrupt.h"
+#include "tools/weft/progress.h"
+#include "tools/weft/text.h"
+#include "tools/weft/training_job.h"
+
+namespace weft::cli {
+namespace {
+
+// Runs the epochs of one job. Which samples make up a batch follows from the seed and the position
+// alone, so a run that is resumed takes the very steps of one that never stopped.
+class TrainingLoop {
+ public:
+  TrainingLoop(const Arguments& arguments, const TrainingJob& job, Trainer trainer)
+      : arguments_(arguments),
+        job_(job),
+        trainer_(std::move(trainer)),
+        run_options_{.timeout = arguments.timeout.value_or(absl::InfiniteDuration())},
+        batches_((job.data.rows + job.batch_size - 1) / job.batch_size),
+        progress_(arguments.json ? stderr : stdout) {}
+
+  absl::StatusOr<TrainReport> Run() && {
+    WEFT_RETURN_IF_ERROR(TryOut(job_.data, arguments_.data));
+    if (job_.validation) WEFT_RETURN_IF_ERROR(TryOut(*job_.validation, arguments_.validation));
+    if (!arguments_.checkpoint.empty()) WEFT_RETURN_IF_ERROR(Resume());
+    Introduce();
+    WEFT_RETURN_IF_ERROR(arguments_.checkpoint.empty() ? TrainEpochs(Cancellation())
+                                                       : TrainAndSaveOnInterrupt());
+    progress_.Erase();
+    YieldToInterrupt();
+
+    if (!report_.epochs.empty()) {
+      report_.validation = report_.epochs.back().validation;
+    } else if (job_.validation) {
+      WEFT_ASSIGN_OR_RETURN(report_.validation, Validate(Cancellation()));
+    }
+    if (!arguments_.output.empty()) WEFT_RETURN_IF_ERROR(trainer_.Export(arguments_.output));
+    report_.saved_to = arguments_.output;
+    report_.steps = trainer_.steps();
+    report_.warnings = job_.warnings;
+    return std::move(report_);
+  }
+
+ private:
+  std::span<const int64_t> BatchOf(std::span<const int64_t> order, int64_t batch) const {
+    const std::span<const int64_t> rest = order.subspan(batch * job_.batch_size);
+    return rest.first(std::min(std::ssize(rest), job_.batch_size));
+  }
+
+  absl::StatusOr<Evaluation> Evaluate(const DataSet& data, std::span<const int64_t> rows) const {
+    WEFT_ASSIGN_OR_RETURN(const DataSet batch, data.Take(rows));
+    return trainer_.Evaluate(batch.feeds, batch.labels, run_options_);
+  }
+
+  // Only running the model shows that a token is beyond its vocabulary, or that labels lack the
+  // shape of an output whose sizes vary.
+  absl::Status TryOut(const DataSet& data, const std::string& path) const {
+    std::vector<int64_t> rows = data.ExtremeRows(job_.options.ignore_index);
+    const int64_t size = std::min(job_.batch_size, data.rows);
+    rows.resize(RoundUp(std::max<size_t>(rows.size(), 1), size));  // With row 0.
+    for (size_t first = 0; first < rows.size(); first += size) {
+      WEFT_RETURN_IF_ERROR(Annotate(Evaluate(data, std::span(rows).subspan(first, size)).status(),
+                                    absl::StrCat("cannot run the model on ", path)));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Resume() {
+    identity_ = {{"samples", job_.data.rows},
+                 {"data_crc32", job_.data.Checksum()},
+                 {"batch_size", job_.batch_size},
+                 {"seed", arguments_.seed}};
+    absl::StatusOr<DataPosition> position = trainer_.LoadCheckpoint(arguments_.checkpoint);
+    if (absl::IsNotFound(position.status())) return absl::OkStatus();
+    WEFT_RETURN_IF_ERROR(position.status());
+    if (const std::string how = HowItDiffers(*position); !how.empty()) {
+      return InvalidArgument("the checkpoint in ", arguments_.checkpoint, " was made ", how,
+                             "; to start afresh, give another --checkpoint");
+    }
+    epoch_ = position->at("epoch");
+    batch_ = position->at("batch");
+    report_.resumed_at_step = saved_step_ = trainer_.steps();
+    return arguments_.lr ? trainer_.SetLearningRate(*arguments_.lr) : absl::OkStatus();
+  }
+
+  // Empty if this run can carry on from `saved`.
+  std::string HowItDiffers(const DataPosition& saved) const {
+    const auto number = [&](const char* key) { return saved.contains(key) ? saved.at(key) : -1; };
+    const auto differs = [&](const char* key) { return number(key) != identity_.at(key); };
+    constexpr char kForeign[] = "by something other than `weft train`";
+    if (number("epoch") < 0 || number("batch") < 0 || number("samples") < 0) return kForeign;
+    if (differs("samples") || differs("data_crc32")) {
+      return absl::StrCat("with other data (", Count(number("samples"), "sample"), ") than ",
+                          arguments_.data, " (", job_.data.rows, ")");
+    }
+    if (differs("batch_size")) return absl::StrCat("with --batch-size ", number("batch_size"));
+    if (differs("seed")) return absl::StrCat("with --seed ", number("seed"));
+    return number("batch") < batches_ ? "" : kForeign;
+  }
+
+  void Introduce() {
+    for (const std::string& warning : job_.warnings) {
+      std::fprintf(stderr, "warning: %s\n", Printable(warning).c_str());
+    }
+    progress_.Say(absl::StrCat("training ", CountTrainable(trainer_.parameter_report()), " on ",
+                               Count(job_.data.rows, "sample"), ", in ", Count(batches_, "step"),
+                               " an epoch"));
+    if (!report_.resumed_at_step) return;
+    progress_.Say(
+        absl::StrCat("resuming from ", arguments_.checkpoint, " after ", Count(epoch_, "epoch"),
+                     batch_ > 0 ? " and " + Count(batch_, "step") : "",
+                     epoch_ < arguments_.epochs
+                         ? absl::StrCat(", with a learning rate of ", trainer_.learning_rate())
+                         : "; to train further, raise --epochs"));
+  }
+
+  absl::Status Save() {
+    if (arguments_.checkpoint.empty() || unsaved_ == 0) return absl::OkStatus();
+    DataPosition position = identity_;
+    position["epoch"] = epoch_;
+    position["batch"] = batch_;
+    WEFT_RETURN_IF_ERROR(trainer_.SaveCheckpoint(arguments_.checkpoint, position));
+    saved_step_ = trainer_.steps();
+    unsaved_ = 0;
+    return absl::OkStatus();
+  }
+
+  absl::Status TrainAndSaveOnInterrupt() {
+    return RunToSafePoint("saving a checkpoint", [&](const Cancellation& interrupted) {
+      absl::Status status = TrainEpochs(interrupted);
+      if (!interrupted.is_cancelled()) return status;
+      if (absl::IsCancelled(status)) status = Save();
+      // The process is about to end without reporting any outcome.
+      progress_.Say(status.ok()
+                        ? absl::StrCat("stopped at step ", trainer_.steps(),
+                                       "; the same command resumes from ", arguments_.checkpoint)
+                        : absl::StrCat("stopped without saving: ", status.message()));
+      return status;
+    });
+  }
+
+  absl::Status TrainEpochs(const Cancellation& interrupted) {
+    start_ = absl::Now();
+    while (epoch_ < arguments_.epochs) {
+      WEFT_ASSIGN_OR_RETURN(TrainReport::Epoch epoch, TrainEpoch(interrupted));
+      if (arguments_.checkpoint_every == 0) WEFT_RETURN_IF_ERROR(Save());
+      if (job_.validation) {
+        WEFT_ASSIGN_OR_RETURN(epoch.validation, Validate(interrupted));
+      }
+      progress_.Say(ToText(epoch, arguments_.epochs));
+      report_.epochs.push_back(epoch);
+    }
+    return Save();
+  }
+
+  // Trains to the end of the epoch that the position is in.
+  absl::StatusOr<TrainReport::Epoch> TrainEpoch(const Cancellation& interrupted) {
+    TrainReport::Epoch epoch = {.number = epoch_ + 1};
+    const std::vector<int64_t> order = Shuffled(job_.data.rows, arguments_.seed, epoch_);
+    const absl::Time start = absl::Now();
+    int64_t samples = 0;
+    int64_t labelled = 0;
+    while (epoch_ < epoch.number) {
+      WEFT_RETURN_IF_ERROR(interrupted.reason());
+      WEFT_ASSIGN_OR_RETURN(const DataSet batch, job_.data.Take(BatchOf(order, batch_)));
+      const int64_t steps_before = trainer_.steps();
+      const absl::StatusOr<double> loss = trainer_.Step(batch.feeds, batch.labels, run_options_);
+      if (!loss.ok()) return StepError(loss.status());
+      const int64_t done = ++batch_;
+      if (batch_ == batches_) {
+        batch_ = 0;
+        ++epoch_;
+      }
+      ++taken_;
+      if (++unsaved_ == arguments_.checkpoint_every) WEFT_RETURN_IF_ERROR(Save());
+      samples += batch.rows;
+      if (trainer_.steps() > steps_before) {
+        labelled += batch.rows;
+        epoch.loss += (*loss - epoch.loss) * batch.rows / labelled;
+      }
+      epoch.samples_per_second = samples / absl::ToDoubleSeconds(absl::Now() - start);
+      progress_.Update({epoch.number, arguments_.epochs, done, batches_, epoch.loss,
+                        epoch.samples_per_second, TimeLeft()});
+    }
+    return epoch;
+  }
+
+  // By the pace of this whole run, which includes validating and saving.
+  absl::Duration TimeLeft() const {
+    return (absl::Now() - start_) / taken_ * (((arguments_.epochs - epoch_) * batches_) - batch_);
+  }
+
+  absl::Status StepError(const absl::Status& status) const {
+    const std::string where = absl::StrCat("epoch ", epoch_ + 1, ", batch ", batch_ + 1);
+    if (!absl::StrContains(status.message(), "not finite")) return Annotate(status, where);
+    // The Trainer's own advice is not in terms of flags, and the data has been checked.
+    const std::string_view what = status.message().substr(0, status.message().find(','));
+    return absl::AbortedError(absl::StrCat(
+        where, ", ", what, "; try an --lr below ", trainer_.learning_rate(),
+        ", --clip-norm, or inputs scaled to about 1",
+        saved_step_ > 0 ? absl::StrCat(". The checkpoint is from step ", saved_step_) : ""));
+  }
+
+  absl::StatusOr<TrainReport::Validation> Validate(const Cancellation& interrupted) const {
+    std::vector<int64_t> rows(job_.validation->rows);
+    std::iota(rows.begin(), rows.end(), 0);
+    Evaluation total;
+    for (int64_t batch = 0; batch * job_.batch_size < std::ssize(rows); ++batch) {
+      WEFT_RETURN_IF_ERROR(interrupted.reason());
+      WEFT_ASSIGN_OR_RETURN(const Evaluation part,
+                            Evaluate(*job_.validation, BatchOf(rows, batch)));
+      if (part.count > 0) total.loss += part.loss * part.count;
+      total.count += part.count;
+      total.correct += part.correct;
+    }
+    const auto count = static_cast<double>(total.count);
+    TrainReport::Validation validation = {.loss = total.loss / count};
+    if (job_.options.loss == Loss::kCrossEntropy) validation.accuracy = total.correct / count;
+    return validation;
+  }
+
+  const Arguments& arguments_;
+  const TrainingJob& job_;
+  const Trainer trainer_;
+  const RunOptions run_options_;
+  const int64_t batches_;  // In an epoch.
+  Progress progress_;
+  TrainReport report_;
+  absl::Time start_;
+
+  // The next batch to train on, both from 0.
+  int64_t epoch_ = 0;
+  int64_t batch_ = 0;
+  DataPosition identity_;  // What gives that position its meaning.
+  int64_t saved_step_ = 0;
+  // Batches since this run started, and since it last saved. One with only ignored labels is no
+  // step.
+  int64_t taken_ = 0;
+  int64_t unsaved_ = 0;
+};
+
+}  // namespace
+
+absl::StatusOr<TrainReport> Train(const Arguments& arguments) {
+  WEFT_ASSIGN_OR_RETURN(const TrainingJob job, ReadTrainingJob(arguments));
+  WEFT_ASSIGN_OR_RETURN(const Cluster cluster, OpenCluster(arguments));
+  const absl::Cleanup close = [&] { cluster.Close(); };
+  WEFT_ASSIGN_OR_RETURN(Trainer trainer, Trainer::Create(job.model, cluster, job.options));
+  return TrainingLoop(arguments, job, std::move(trainer)).Run();
+}
+
+}  // namespace weft::cli
