@@ -28,7 +28,7 @@ INSTANTIATE_TEST_SUITE_P(Processes, TrainerProcessTest,
 
 const NetOptions kTwoStages = {.stages = {0, 1, 1}};
 
-// y = op(x * w), where each row of x is held at `gate` if there is one, and w starts as `weights`.
+// y = op(x * w), where x is held at `gate` if there is one, and w starts as `weights`.
 Model Scaled(const std::string& op, const Tensor& weights, const Gate* gate = nullptr) {
   GraphBuilder builder;
   auto x = builder.Input("x", DType::kFloat32, {"batch", weights.size()});

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <set>
 #include <thread>
 
@@ -103,6 +104,51 @@ TEST_P(TrainerTest, ClipsByTheNormOverAllStages) {
     }
     EXPECT_GT(std::sqrt(unclipped), 0.1);
     EXPECT_NEAR(std::sqrt(moved), std::min(limit, std::sqrt(unclipped)), 1e-5);
+  }
+}
+
+// Long enough for several threads, blocks and rounds of an all-reduce, each with a ragged end.
+TEST_P(ClusterTest, TrainsEveryElementOfALargeParameter) {
+  constexpr int64_t kSize = 300'007;
+  constexpr double kLimit = 1e-3;
+  const Tensor start = Noise({kSize}, 0);
+  const Tensor x = Noise({2, kSize}, 1);
+  const Tensor labels = Noise({2, kSize}, 2);
+  GraphBuilder builder;
+  builder.Output("y", builder.Op("Add", {builder.Input("x", DType::kFloat32, {"batch", kSize}),
+                                         builder.Initializer("w", start)}));
+  std::vector<double> gradient(kSize);
+  double loss = 0;
+  for (int64_t i = 0; i < x.size(); ++i) {
+    const double error =
+        double{x.data<float>()[i]} + start.data<float>()[i % kSize] - labels.data<float>()[i];
+    loss += error * error / (2 * kSize);
+    gradient[i % kSize] += error / kSize;
+  }
+  const double norm =
+      std::sqrt(std::inner_product(gradient.begin(), gradient.end(), gradient.begin(), 0.0));
+  ASSERT_GT(norm, kLimit);
+
+  const Cluster cluster = MakeCluster(2, {.threads = 2});
+  const AdamW adam = {.lr = 1, .epsilon = 1e-6, .weight_decay = 0};
+  for (const Optimizer& optimizer : std::vector<Optimizer>{Sgd{1e5, 0.9}, adam}) {
+    ASSERT_OK_AND_ASSIGN(const Trainer trainer, Trainer::Create(builder.Build().value(), cluster,
+                                                                {.session = {.replicas = 2},
+                                                                 .loss = Loss::kMse,
+                                                                 .optimizer = optimizer,
+                                                                 .max_gradient_norm = kLimit}));
+    ASSERT_OK_AND_ASSIGN(const double actual, trainer.Step({{"x", x}}, labels));
+    EXPECT_NEAR(actual, loss, 1e-5);
+    ASSERT_OK_AND_ASSIGN(const Tensors after, trainer.Parameters());
+    const float* w = after.at("w").data<float>();
+    double worst = 0;
+    for (int64_t i = 0; i < kSize; ++i) {
+      const double g = gradient[i] * kLimit / (norm + 1e-6);
+      const double change = optimizer.index() == 0 ? 1e5 * g : g / (std::abs(g) + adam.epsilon);
+      const double miss = std::abs(start.data<float>()[i] - change - w[i]);
+      if (!(miss <= worst)) worst = std::isnan(miss) ? INFINITY : miss;
+    }
+    EXPECT_LT(worst, 1e-5);
   }
 }
 
