@@ -6,6 +6,7 @@ dependencies:
   - onnx=1.21.0
   - onnxruntime=1.24.2=*cpu
   - pip
+  - pytest=9.1.1
   - python=3.12.15
   - pytorch-cpu=2.10.0
   - scikit-learn=1.9.1

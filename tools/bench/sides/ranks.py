@@ -1,0 +1,124 @@
+"""One rank of a transfer or all-reduce benchmark.
+
+Usage: ranks.py weft|mpi|gloo transfer|all-reduce [TRANSPORT]
+
+Every system gets the same NumPy arrays, and the same loop.
+"""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tools.bench.sides import timing
+
+
+@dataclass(frozen=True)
+class System:
+    rank: int
+    size: int
+    # Each takes what `wrap` made of an array. The first two take the peer's rank too.
+    send: Callable[[Any, int], object]
+    recv: Callable[[Any, int], object]
+    all_reduce: Callable[[Any], object]
+    wrap: Callable[[Any], Any] = lambda array: array
+
+
+# Each system's calls go through one lambda, so that none gains by needing no adapter.
+
+
+def weft() -> System:
+    import tensorweft as tw
+
+    group = tw.Group.from_env(transports=[sys.argv[3]])
+    return System(
+        group.rank,
+        group.size,
+        lambda array, to: group.send(array, to),
+        lambda array, source: group.recv(source, "", array),
+        lambda array: group.all_reduce(array),
+    )
+
+
+def mpi() -> System:
+    from mpi4py import MPI
+
+    world = MPI.COMM_WORLD
+    return System(
+        world.rank,
+        world.size,
+        lambda array, to: world.Send(array, to),
+        lambda array, source: world.Recv(array, source),
+        lambda array: world.Allreduce(MPI.IN_PLACE, array),
+    )
+
+
+def gloo() -> System:
+    import torch
+    from torch import distributed
+
+    distributed.init_process_group("gloo")
+    return System(
+        distributed.get_rank(),
+        distributed.get_world_size(),
+        lambda tensor, to: distributed.send(tensor, to),
+        lambda tensor, source: distributed.recv(tensor, source),
+        lambda tensor: distributed.all_reduce(tensor),
+        torch.from_numpy,
+    )
+
+
+def pattern(size: int) -> Any:
+    """Whole numbers, so that sums are exact in any order."""
+    return np.resize(np.arange(1, 65522, dtype=np.float32), size // 4)
+
+
+def transfer(system: System, size: int, repeats: int) -> float:
+    array = np.zeros(size // 4, np.float32)
+    value, send, recv = system.wrap(array), system.send, system.recv
+
+    def there_and_back() -> None:
+        send(value, 1)
+        recv(value, 1)
+
+    def back_and_there() -> None:
+        recv(value, 0)
+        send(value, 0)
+
+    trip = back_and_there if system.rank else there_and_back
+    seconds = timing.median_seconds(trip, repeats) / 2
+    array[:] = 0 if system.rank else pattern(size)
+    trip()
+    timing.require(np.array_equal(array, pattern(size)), f"{size} bytes arrived changed")
+    return seconds
+
+
+def all_reduce(system: System, size: int, repeats: int) -> float:
+    array = np.zeros(size // 4, np.float32)
+    value, reduce = system.wrap(array), system.all_reduce
+    seconds = timing.median_seconds(lambda: reduce(value), repeats // (system.size // 2))
+    array[:] = pattern(size) * (system.rank + 1)
+    reduce(value)
+    expected = pattern(size) * sum(range(1, system.size + 1))
+    timing.require(np.array_equal(array, expected), f"the sum of {size} bytes is wrong")
+    return seconds
+
+
+def main() -> None:
+    system = {"weft": weft, "mpi": mpi, "gloo": gloo}[sys.argv[1]]()
+    work, sizes = {
+        "transfer": (transfer, timing.TRANSFERS),
+        "all-reduce": (all_reduce, timing.ALL_REDUCES),
+    }[sys.argv[2]]
+    for size, repeats in sizes.items():
+        seconds = work(system, size, repeats)
+        if system.rank == 0:
+            timing.report(timing.size_name(size), seconds)
+    # No rank may hang up while another is still reading.
+    system.all_reduce(system.wrap(np.zeros(1, np.float32)))
+
+
+if __name__ == "__main__":
+    main()
