@@ -129,9 +129,13 @@ cc_test(
         "device_test.cc",
         "flow_test.cc",
         "host_test.cc",
+        "poller_test.cc",
     ],
-    data = ["//plugins/shm:plugin"],
-    env = {"COMM_TEST_TRANSPORTS": "inproc,shm"},
+    data = [
+        "//plugins/shm:plugin",
+        "//plugins/tcp:plugin",
+    ],
+    env = {"COMM_TEST_TRANSPORTS": "inproc,shm,tcp"},
     deps = [
         ":flow",
         ":group_cases",

@@ -109,18 +109,25 @@ void Connection::OnReady(uint64_t tag) {
   Fail(status);
 }
 
+Status Connection::Dispatch(Streams& streams, const LinkReader::Frame& frame) {
+  if (frame.kind == FrameHeader::kMessage) {
+    shared_.environment.OnLinkMessage(peer_, frame.payload);
+    return {};
+  }
+  Ticket ticket{};
+  if (frame.kind == FrameHeader::kRequest && FromBytes(frame.payload, &ticket)) {
+    return streams.sender.OnRequest(ticket);
+  }
+  return ProtocolError("a frame on its link is malformed");
+}
+
 Status Connection::ReadLink(Streams& streams, bool* got_any) {
   Status status = streams.link_reader.Fill(got_any);
   streams.link_writer.Cork();
-  for (LinkReader::Frame frame{}; status.ok() && !ended_ && streams.link_reader.Next(&frame);) {
-    if (frame.kind == FrameHeader::kMessage) {
-      shared_.environment.OnLinkMessage(peer_, frame.payload);
-    } else if (Ticket ticket{};
-               frame.kind == FrameHeader::kRequest && FromBytes(frame.payload, &ticket)) {
-      status = streams.sender.OnRequest(ticket);
-    } else {
-      status = ProtocolError("a frame on its link is malformed");
-    }
+  for (std::optional<LinkReader::Frame> frame; status.ok() && !ended_;) {
+    status = streams.link_reader.Next(&frame);
+    if (!frame) break;
+    status = Dispatch(streams, *frame);
   }
   if (!streams.link_writer.Uncork().ok()) streams.wires[kLink]->socket().Shutdown();
   return status;

@@ -65,6 +65,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void HearTwin(std::unique_lock<std::mutex> lock);
   void AdvanceHandshake();
   void Post(FrameHeader::Kind kind, std::string_view payload);
+  Status Dispatch(Streams& streams, const LinkReader::Frame& frame);
   Status ReadLink(Streams& streams, bool* got_any);
   void Fail(const Status& cause) { End(cause, /*report=*/true); }
   void End(const Status& cause, bool report);

@@ -59,23 +59,21 @@ Status LinkReader::Fill(bool* got_any) {
   end_ -= begin_;
   std::memmove(buffer_.get(), buffer_.get() + std::exchange(begin_, 0), end_);
   const size_t before = end_;
-  Status status = end_ == kReadBufferSize
-                      ? ProtocolError("a link message is too long")
-                      : wire_.Read({buffer_.get() + end_, kReadBufferSize - end_}, {}, &end_);
+  Status status = wire_.Read({buffer_.get() + end_, kReadBufferSize - end_}, {}, &end_);
   *got_any = end_ > before;
   return status;
 }
 
-bool LinkReader::Next(Frame* frame) {
+Status LinkReader::Next(std::optional<Frame>* frame) {
+  frame->reset();
   const std::string_view bytes(buffer_.get() + begin_, end_ - begin_);
   FrameHeader header{};
-  if (!FromBytes(bytes.substr(0, sizeof header), &header) ||
-      bytes.size() - sizeof header < header.size) {
-    return false;
-  }
+  if (!FromBytes(bytes.substr(0, sizeof header), &header)) return {};
+  if (header.size > kMaxMessageSize) return ProtocolError("a link message is too long");
+  if (bytes.size() - sizeof header < header.size) return {};
   *frame = {header.kind, bytes.substr(sizeof header, header.size)};
   begin_ += sizeof header + header.size;
-  return true;
+  return {};
 }
 
 }  // namespace weft::plugin::tcp

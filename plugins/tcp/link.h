@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -54,8 +55,8 @@ class LinkReader {
 
   // Reads once. Sets `got_any` to whether there was anything.
   Status Fill(bool* got_any);
-  // False if no whole frame is left.
-  bool Next(Frame* frame);
+  // Leaves `frame` empty if no whole one is left. Take them all before the next Fill.
+  Status Next(std::optional<Frame>* frame);
 
  private:
   Wire& wire_;

@@ -115,7 +115,6 @@ TEST_F(ListenerTest, RefusesAFrameThatIsTooLong) {
   Invite();
   Connect();
   lanes_[kLink].Say(BytesOf(FrameHeader{FrameHeader::kMessage, UINT32_MAX}));
-  lanes_[kLink].Say(std::string(kMaxMessageSize, 'x'));
   ExpectFailure("too long");
 }
 

@@ -11,7 +11,7 @@ from support import PATIENCE, Foreign, on_threads
 
 import tensorweft as tw
 
-TRANSPORTS = ["shm", "grpc"]
+TRANSPORTS = ["shm", "tcp", "grpc"]
 REDUCTIONS = {"sum": np.sum, "mean": np.mean, "min": np.min, "max": np.max, "product": np.prod}
 # Fewer rows than ranks, and primes on either side of the switch between algorithms.
 SHAPES = [(0,), (1,), (7, 3), (1009,), (100_003, 3)]

@@ -29,7 +29,7 @@ def environment(rank, port):
     }
 
 
-@pytest.fixture(params=["shm", "grpc"])
+@pytest.fixture(params=["shm", "tcp", "grpc"])
 def start(request):
     """Starts two ranks, each of which joins and then runs its own code."""
     port = free_port()

@@ -22,7 +22,7 @@ _TARGETS = {
     "plugins/libweft-device-cuda.so": "//plugins/cuda:libweft-device-cuda.so",
     **{
         f"plugins/libweft_{name}.so": f"//plugins/{name}:libweft_{name}.so"
-        for name in ("gdr", "grpc", "nccl", "shm")
+        for name in ("gdr", "grpc", "nccl", "shm", "tcp")
     },
 }
 

@@ -73,8 +73,11 @@ cc_test(
         "combine_test.cc",
         "device_test.cc",
     ],
-    data = ["//plugins/shm:plugin"],
-    env = {"COMM_TEST_TRANSPORTS": "inproc,shm"},
+    data = [
+        "//plugins/shm:plugin",
+        "//plugins/tcp:plugin",
+    ],
+    env = {"COMM_TEST_TRANSPORTS": "inproc,shm,tcp"},
     deps = [
         ":cases",
         ":combine",

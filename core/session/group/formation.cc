@@ -102,7 +102,7 @@ absl::StatusOr<std::vector<Group>> FormLocalGroup(int size, const GroupOptions& 
   const BlockingScope scope;
   // Other transports find their peers by the addresses that were dialled.
   const bool needs_ports = std::ranges::any_of(options.transports, [](const std::string& name) {
-    return name != "inproc" && name != "shm";
+    return name != "inproc" && name != "shm" && name != "tcp";
   });
   std::vector<std::shared_ptr<Seat>> seats;
   std::vector<std::unique_ptr<comm::Host>> hosts;

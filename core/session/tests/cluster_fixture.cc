@@ -123,7 +123,8 @@ INSTANTIATE_TEST_SUITE_P(Threads, ClusterTest,
                          ::testing::Values(ClusterKind{false, "inproc"}, ClusterKind{false, "shm"}),
                          ::testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Processes, ClusterTest,
-                         ::testing::Values(ClusterKind{true, "shm"}, ClusterKind{true, "grpc"}),
+                         ::testing::Values(ClusterKind{true, "shm"}, ClusterKind{true, "tcp"},
+                                           ClusterKind{true, "grpc"}),
                          ::testing::PrintToStringParamName());
 
 }  // namespace weft::testing

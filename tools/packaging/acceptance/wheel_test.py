@@ -116,7 +116,7 @@ def test_is_tagged_with_the_newest_glibc_that_it_needs(installed):
     assert int(minor) == max(map(int, re.findall(r"Name: GLIBC_2\.(\d+)", needs)))
 
 
-@pytest.mark.parametrize("transport", ["shm", "grpc"])
+@pytest.mark.parametrize("transport", ["shm", "tcp", "grpc"])
 def test_loads_nothing_of_the_checkout_or_the_toolchain(installed, transport):
     processes = json.loads(run(installed.python, installed.programs, "use_tensorweft", transport))
     assert len(processes) == 3
@@ -143,7 +143,7 @@ def test_imports_nothing_from_the_systems_libstdcxx(installed):
 
 
 def test_has_every_plugin(installed):
-    expected = ["gdr", "grpc", "shm"]
+    expected = ["gdr", "grpc", "shm", "tcp"]
     if os.environ.get("WEFT_WITHOUT_CUDA") != "1":
         expected += ["cuda", "nccl"]
     listed = {

@@ -23,8 +23,11 @@ cc_library(
 
 cc_test(
     name = "group_test",
-    data = ["//plugins/shm:plugin"],
-    env = {"COMM_TEST_TRANSPORTS": "inproc,shm"},
+    data = [
+        "//plugins/shm:plugin",
+        "//plugins/tcp:plugin",
+    ],
+    env = {"COMM_TEST_TRANSPORTS": "inproc,shm,tcp"},
     deps = [
         ":group_cases",
         "@conda//:gtest_main",
