@@ -34,6 +34,7 @@ cc_binary(
         "module.cc",
         "session.cc",
         "tensor.cc",
+        "training.cc",
     ],
     additional_linker_inputs = ["exports.lds"],
     copts = COPTS,

@@ -15,8 +15,10 @@
 #include <memory>
 #include <optional>
 #include <tuple>
+#include <type_traits>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "core/tensorweft.h"
 #include "python/binding/errors.h"
 #include "python/binding/gil.h"
@@ -100,12 +102,34 @@ using Pending = Handle<Future<Tensor>>;
 // `tensor`, or a copy if its memory is not the caller's to change or to keep.
 absl::StatusOr<Tensor> Owned(absl::StatusOr<Tensor> tensor);
 
+// A Tensor or a Buffer.
+Feeds::mapped_type ToFeed(nb::handle value);
+
+// Calls `run`, which takes RunOptions, without the GIL. If Ctrl-C ends the wait, nobody will see
+// the result, so the work is cancelled.
+template <typename Run>
+auto RunToTheEnd(absl::Duration timeout, Run run) {
+  const auto cancelling = [&] {
+    const Cancellation cancellation;
+    absl::Cleanup cancel = [&] { cancellation.Cancel(); };
+    auto result = run(RunOptions{.cancellation = cancellation, .timeout = timeout});
+    if (result.ok()) std::move(cancel).Cancel();
+    return result;
+  };
+  if constexpr (std::is_same_v<decltype(cancelling()), absl::Status>) {
+    Call(cancelling);
+  } else {
+    return CallForValue(cancelling);
+  }
+}
+
 void BindTensor(nb::module_& module);
 void BindDLPack(nb::module_& module);
 void BindFuture(nb::module_& module);
 void BindCluster(nb::module_& module);
 void BindGroup(nb::module_& module);
 void BindSession(nb::module_& module);
+void BindTraining(nb::module_& module);
 
 }  // namespace weft::python
 

@@ -17,6 +17,7 @@ NB_MODULE(_core, module) {
   BindCluster(module);
   BindGroup(module);
   BindSession(module);
+  BindTraining(module);
 }
 
 }  // namespace weft::python

@@ -1,5 +1,4 @@
 
-#include "absl/cleanup/cleanup.h"
 #include "python/binding/binding.h"
 
 namespace weft::python {
@@ -9,32 +8,35 @@ using nb::literals::operator""_a;
 
 Feeds ToFeeds(const nb::dict& values) {
   Feeds feeds;
-  for (const auto& [name, value] : values) {
-    auto& feed = feeds[nb::cast<std::string>(name)];
-    if (nb::isinstance<Tensor>(value)) {
-      feed = nb::cast<const Tensor&>(value);
-    } else {
-      feed = nb::cast<const Handle<Buffer>&>(value).get();
-    }
-  }
+  for (const auto& [name, value] : values) feeds[nb::cast<std::string>(name)] = ToFeed(value);
   return feeds;
 }
 
-// Calls `run`, which takes RunOptions and returns outputs. If Ctrl-C ends the wait, nobody will see
-// them, so the work is cancelled.
+// As RunToTheEnd, for a `run` that returns outputs.
 template <typename Run>
-std::vector<Tensor> RunToTheEnd(absl::Duration timeout, Run run) {
-  return CallForValue([&]() -> absl::StatusOr<std::vector<Tensor>> {
-    const Cancellation cancellation;
-    absl::Cleanup cancel = [&] { cancellation.Cancel(); };
-    WEFT_ASSIGN_OR_RETURN(std::vector<Tensor> outputs,
-                          run(RunOptions{.cancellation = cancellation, .timeout = timeout}));
-    std::move(cancel).Cancel();
-    for (Tensor& output : outputs) {
-      WEFT_ASSIGN_OR_RETURN(output, Owned(std::move(output)));
-    }
-    return outputs;
-  });
+std::vector<Tensor> RunForOutputs(absl::Duration timeout, Run run) {
+  return RunToTheEnd(timeout,
+                     [&](const RunOptions& options) -> absl::StatusOr<std::vector<Tensor>> {
+                       WEFT_ASSIGN_OR_RETURN(std::vector<Tensor> outputs, run(options));
+                       for (Tensor& output : outputs) {
+                         WEFT_ASSIGN_OR_RETURN(output, Owned(std::move(output)));
+                       }
+                       return outputs;
+                     });
+}
+
+// Python keeps the current context itself, as each asyncio task must have its own.
+using Recorder = Handle<autograd::Context>;
+
+const autograd::Context* ContextOf(const Recorder* recorder) {
+  return recorder != nullptr ? &recorder->get() : nullptr;
+}
+
+template <typename Start>
+auto Within(const autograd::Context* context, Start start) {
+  std::optional<autograd::Context::Scope> scope;
+  if (context != nullptr) scope.emplace(*context);
+  return start();
 }
 
 // Fetches only the outputs with these indices.
@@ -106,6 +108,7 @@ void BindOptions(nb::module_& module) {
   nb::class_<PlanOptions>(module, "PlanOptions")
       .def_rw("input_shapes", &PlanOptions::input_shapes)
       .def_rw("dims", &PlanOptions::dims)
+      .def_rw("feedback", &PlanOptions::feedback)
       .def_rw("pins", &PlanOptions::pins);
 
   nb::class_<SessionOptions>(module, "SessionOptions")
@@ -142,7 +145,7 @@ void BindParallelExecutor(nb::module_& module) {
       .def(
           "run",
           [](const Self& self, const std::map<std::string, Tensor>& feeds, absl::Duration timeout) {
-            return RunToTheEnd(timeout, [&, &executor = self.get()](const RunOptions& options) {
+            return RunForOutputs(timeout, [&, &executor = self.get()](const RunOptions& options) {
               return executor.Run(feeds, options);
             });
           },
@@ -150,6 +153,11 @@ void BindParallelExecutor(nb::module_& module) {
 }
 
 }  // namespace
+
+Feeds::mapped_type ToFeed(nb::handle value) {
+  if (nb::isinstance<Tensor>(value)) return nb::cast<const Tensor&>(value);
+  return nb::cast<const Handle<Buffer>&>(value).get();
+}
 
 void BindSession(nb::module_& module) {
   BindModel(module);
@@ -172,23 +180,33 @@ void BindSession(nb::module_& module) {
       .def(
           "run",
           [](const Self& self, const nb::dict& values,
-             const std::optional<std::vector<size_t>>& wanted, absl::Duration timeout) {
+             const std::optional<std::vector<size_t>>& wanted, absl::Duration timeout,
+             const Recorder* recorder) {
             const Feeds feeds = ToFeeds(values);
-            return RunToTheEnd(timeout, [&, &session = self.get()](const RunOptions& options) {
-              return wanted ? RunForSome(session, feeds, *wanted, options)
-                            : session.Run(feeds, options);
+            const autograd::Context* context = ContextOf(recorder);
+            return RunForOutputs(timeout, [&, &session = self.get()](const RunOptions& options) {
+              return Within(context, [&] {
+                return wanted ? RunForSome(session, feeds, *wanted, options)
+                              : session.Run(feeds, options);
+              });
             });
           },
-          "feeds"_a, "wanted"_a.none(), "timeout"_a.none())
+          "feeds"_a, "wanted"_a.none(), "timeout"_a.none(), "context"_a.none())
       .def(
           "run_async",
-          [](const Self& self, const nb::dict& values, absl::Duration timeout) {
+          [](const Self& self, const nb::dict& values, absl::Duration timeout,
+             const Recorder* recorder) {
             const Feeds feeds = ToFeeds(values);
+            const autograd::Context* context = ContextOf(recorder);
             return ToHandles(CallForValue([&, &session = self.get()] {
-              return session.RunAsync(feeds, {.timeout = timeout});
+              return Within(context, [&] { return session.RunAsync(feeds, {.timeout = timeout}); });
             }));
           },
-          "feeds"_a, "timeout"_a.none())
+          "feeds"_a, "timeout"_a.none(), "context"_a.none())
+      .def("edge_stats",
+           [](const Self& self) {
+             return CallForValue([&session = self.get()] { return session.edge_stats(); });
+           })
       .def("refuse", Refuse, "cause"_a);
 }
 

@@ -91,3 +91,10 @@ class Cluster:
 
     def __repr__(self) -> str:
         return f"<tensorweft.Cluster of {self.size}>"
+
+
+def native_cluster(cluster: Cluster | None) -> _core.Cluster | None:
+    """Checks the second argument of a constructor that may go without a cluster."""
+    if not isinstance(cluster, Cluster | None):
+        raise TypeError(f"the second argument must be a Cluster, not a {type(cluster).__name__}")
+    return cluster._native if cluster else None

@@ -34,16 +34,14 @@ class LoadOptions(TypedDict, total=False):
     dims: Mapping[str, int] | None
     input_shapes: Mapping[str, Sequence[int]] | None
     pins: Mapping[str, int] | None
+    feedback: Mapping[str, str] | None
 
 
 class LoadedModel:
-    """What a Session and a ParallelExecutor have in common."""
+    """What a Session, a ParallelExecutor and a Trainer have in common."""
 
     def __init__(self, source: ModelSource) -> None:
-        if isinstance(source, bytes | bytearray | memoryview):
-            self._model = _core.Model.from_bytes(bytes(source))
-        else:
-            self._model = _core.Model.load(os.fsencode(source))
+        self._model = load_model(source)
         self._input_types = {info.name: info.dtype for info in self._model.inputs}
         self._output_indices = {info.name: i for i, info in enumerate(self._model.outputs)}
 
@@ -74,6 +72,12 @@ class LoadedModel:
             raise InvalidArgumentError(
                 f'the model has no output "{error.args[0]}"; its outputs are {known}'
             ) from None
+
+
+def load_model(source: ModelSource) -> _core.Model:
+    if isinstance(source, bytes | bytearray | memoryview):
+        return _core.Model.from_bytes(bytes(source))
+    return _core.Model.load(os.fsencode(source))
 
 
 def fill_load_options(native: _core.SessionOptions, options: LoadOptions) -> None:

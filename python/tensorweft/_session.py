@@ -1,13 +1,18 @@
 import warnings
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any, Unpack
 
 from . import _core
 from ._arrays import Array, TensorLike, to_numpy
 from ._buffer import Buffer
-from ._cluster import Cluster
+from ._cluster import Cluster, native_cluster
 from ._group import Group
 from ._model import LoadedModel, LoadOptions, ModelSource, fill_load_options
+from ._parameters import Globs, choose_parameters, warn_of
+
+# What records the steps of this thread or asyncio task. See `autograd`.
+current_context: ContextVar[_core.Context | None] = ContextVar("autograd context", default=None)
 
 
 class Session(LoadedModel):
@@ -22,6 +27,9 @@ class Session(LoadedModel):
         cluster: Cluster | None = None,
         *,
         group: Group | None = None,
+        trainable: bool = False,
+        train: Globs = (),
+        freeze: Globs = (),
         providers: Sequence[str | tuple[str, Mapping[Any, Any]]] | None = None,
         provider_options: object = None,
         sess_options: object = None,
@@ -33,6 +41,9 @@ class Session(LoadedModel):
             path_or_bytes: An ONNX model's bytes, or its file, which must not change afterwards.
             cluster: The workers. With none, the model runs in this process.
             group: The ranks for the model's collective nodes, if it has any. It takes no cluster.
+            trainable: Whether `autograd.context` records its steps.
+            train: Globs for the names or modules of the only initializers that get gradients.
+            freeze: Globs for those that get none.
             providers: ONNX Runtime's. It chooses nothing, and warns if it asks for a GPU in vain.
             provider_options: ONNX Runtime's, and ignored.
             sess_options: ONNX Runtime's, and ignored.
@@ -45,11 +56,11 @@ class Session(LoadedModel):
             dims: Typical sizes for the model's named dimensions, which steer the cut.
             input_shapes: Typical shapes for its inputs, likewise.
             pins: The stage for a node, by name. "*" matches any text.
+            feedback: For each input that is a cache, the output that the next step is fed.
         """
-        if not isinstance(cluster, Cluster | None):
-            raise TypeError(
-                f"the second argument must be a Cluster, not a {type(cluster).__name__}"
-            )
+        workers = native_cluster(cluster)
+        if (train or freeze) and not trainable:
+            raise _core.InvalidArgumentError("train and freeze need trainable=True")
         native = _core.SessionOptions()
         fill_load_options(native, options)
         if group is not None:
@@ -57,9 +68,12 @@ class Session(LoadedModel):
         if cluster is None and not native.device:
             _warn_of_unused(providers or ())
         super().__init__(path_or_bytes)
-        self._native = _core.Session.create(
-            self._model, cluster._native if cluster else None, native
-        )
+        if trainable:
+            chosen = choose_parameters(_core.ParameterOptions(), train, freeze)
+            warn_of(_core.list_parameters(self._model, chosen))
+            self._native = _core.create_trainable_session(self._model, workers, native, chosen)
+        else:
+            self._native = _core.Session.create(self._model, workers, native)
         self._cluster = cluster or Cluster(self._native.cluster)
         self._group = group
 
@@ -81,7 +95,7 @@ class Session(LoadedModel):
             timeout: Seconds after which the step fails.
         """
         wanted, feeds = self._prepare(output_names, input_feed, copy=False)
-        outputs = self._native.run(feeds, wanted, timeout)
+        outputs = self._native.run(feeds, wanted, timeout, current_context.get())
         return [to_numpy(output) for output in outputs]
 
     def run_async(
@@ -97,8 +111,12 @@ class Session(LoadedModel):
         returns. It waits only if the cluster has its most steps in flight.
         """
         wanted, feeds = self._prepare(output_names, input_feed, copy=True)
-        outputs = self._native.run_async(feeds, timeout)
+        outputs = self._native.run_async(feeds, timeout, current_context.get())
         return [Buffer(outputs[i], self._cluster) for i in wanted or range(len(outputs))]
+
+    def edge_stats(self) -> list[_core.EdgeStats]:
+        """What has crossed each of the plan's edges so far, in each replica."""
+        return self._native.edge_stats()
 
     def _prepare(
         self, names: Sequence[str] | None, values: Mapping[str, TensorLike | Buffer], copy: bool
