@@ -18,6 +18,8 @@ namespace {
 // What has not ended by then is left to the kernel, and to the workers' own watch on their parent.
 constexpr absl::Duration kGrace = absl::Seconds(1);
 constexpr absl::Duration kSafePointGrace = absl::Minutes(1);
+// Signals this close are one: `timeout` sends its signal to the process, and again to its group.
+constexpr absl::Duration kEcho = absl::Milliseconds(200);
 
 struct State {
   Cancellation interrupted;
@@ -36,10 +38,10 @@ bool IsChild(pid_t pid) {
 }
 
 void AwaitSafePoint(const sigset_t& signals) {
-  const absl::Time deadline = absl::Now() + kSafePointGrace;
+  const absl::Time start = absl::Now();
   const timespec tick = absl::ToTimespec(absl::Milliseconds(5));
-  while (GetState().doing != nullptr && absl::Now() < deadline &&
-         sigtimedwait(&signals, nullptr, &tick) < 0) {
+  while (GetState().doing != nullptr && absl::Now() - start < kSafePointGrace) {
+    if (sigtimedwait(&signals, nullptr, &tick) > 0 && absl::Now() - start > kEcho) return;
   }
 }
 
