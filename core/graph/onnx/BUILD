@@ -31,6 +31,7 @@ cc_library(
         "assembler.cc",
         "assembler_bodies.cc",
         "assembler_functions.cc",
+        "assembler_sequences.cc",
         "module_path.cc",
         "node_order.cc",
         "old_opsets.cc",

@@ -242,6 +242,11 @@ void Assembler::Dispatch(Node node, const std::string& overload) {
     DropTrailingGaps(node.inputs);
     if (!node.Is("Split")) DropTrailingGaps(node.outputs);  // Their number sets Split's parts.
   }
+  // A user's own kernel, which is not pure, may do as it likes.
+  if (const std::string_view why = WhyFormIsRefused(node, inference_.InputsOf(node));
+      !why.empty() && (!kernels_.has_kernel(node) || kernels_.is_pure(node))) {
+    NoteUnsupported(node, std::string(why));
+  }
   if (node.domain == kInternalDomain) {
     Report(InvalidArgument("the domain \"", kInternalDomain, "\" is reserved for Tensorweft's use"),
            node.Describe());
@@ -257,7 +262,7 @@ void Assembler::Dispatch(Node node, const std::string& overload) {
     Inline(node, *local->second);
   } else if (HasFunctionBody(node)) {
     InlineDefinition(node);
-  } else {
+  } else if (!LowerSequenceOp(node)) {
     NoteUnsupported(node);
   }
 }
@@ -329,6 +334,7 @@ void Assembler::NoteUnsupported(const Node& node, std::string reason) {
 }
 
 absl::StatusOr<Graph> Assembler::Finish() && {
+  RefuseEscapedSequences();
   WEFT_RETURN_IF_ERROR(unsupported_.ToStatus());
   WEFT_RETURN_IF_ERROR(error_);
   WEFT_RETURN_IF_ERROR(graph_.Validate());

@@ -129,6 +129,10 @@ class Assembler {
   void Inline(const Node& call, const onnx::FunctionProto& function);
   void Charge(const Weight& weight);  // To the budget for inlining.
 
+  // In assembler_sequences.cc.
+  bool LowerSequenceOp(const Node& node);  // False if it is no such node.
+  void RefuseEscapedSequences();
+
   // In assembler_bodies.cc. Their errors do not name `node`.
   absl::Status AddControlFlow(const onnx::NodeProto& proto, const Scope& scope, Node node);
   absl::Status InlineBranch(const onnx::GraphProto& branch, const Scope& outer, const Node& node);
@@ -153,6 +157,7 @@ class Assembler {
   const Node* defined_by_onnx_ = nullptr;  // The outermost node being replaced by ONNX's body.
   uint64_t inlined_bytes_ = 0;
   int body_depth_ = 0;
+  std::map<ValueId, Node> splits_;  // Each SplitToSequence, by its output.
 
   UnsupportedList unsupported_;
   absl::Status error_;
