@@ -168,8 +168,8 @@ def test_recurrent_layers(rng, op, attributes):
     hidden = int(rng.integers(1, 20))
     width = hidden * {"RNN": 1, "GRU": 3, "LSTM": 4}[op]
     weights = [floats(rng, directions, width, size) / 2 for size in (4, hidden)]
-    # ONNX leaves an empty sequence's last state open. ONNX Runtime gives zeros, but for this case.
-    shortest = 1 if (op, attributes.get("direction")) == ("RNN", "reverse") else 0
+    # ONNX leaves an empty sequence's last state open. ONNX Runtime gives zeros, but not for RNN.
+    shortest = 1 if op == "RNN" else 0
     weights += [floats(rng, directions, 2 * width), rng.integers(shortest, 6, 3).astype("int32")]
     weights += [floats(rng, directions, 3, hidden)]
     if op == "LSTM":
