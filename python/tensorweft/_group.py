@@ -151,7 +151,9 @@ class Group:
     def all_reduce(self, value: _T, op: Reduction = ..., *, async_op: _Async) -> Future[_T]: ...
     def all_reduce(self, value: _T, op: Reduction = "sum", *, async_op: bool = False) -> Any:
         """Overwrites `value` with the combination of all ranks' values, and returns it."""
-        if not async_op and op == "sum" and value is not None and self._native.sum_plain(value):
+        # No argument may raise outside `_starting`, as an array would if it were compared.
+        is_plain_sum = async_op is False and type(op) is str and op == "sum"
+        if is_plain_sum and value is not None and self._native.sum_plain(value):
             return value
         with self._starting():
             reduction = _reduction(op)

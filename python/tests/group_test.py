@@ -247,6 +247,16 @@ def test_an_array_that_one_rank_refuses_fails_the_others(pair, operation, argume
     assert_array_equal(collect(pair, [[1], [2]], "all_reduce"), [[3], [3]])
 
 
+@pytest.mark.parametrize("op", ["median", None, np.zeros(2), np.array(["sum"])], ids=repr)
+def test_a_reduction_that_one_rank_refuses_fails_the_others(pair, op):
+    future = pair[0].all_reduce(np.ones(2), async_op=True)
+    with pytest.raises((TypeError, tw.InvalidArgumentError)):
+        pair[1].all_reduce(np.ones(2), op)
+    with pytest.raises(tw.Error, match="rank 1 cannot take part"):
+        future.wait(PATIENCE)
+    assert_array_equal(collect(pair, [[1], [2]], "all_reduce"), [[3], [3]])
+
+
 def test_a_feed_that_one_rank_refuses_fails_the_others(pair):
     first, second = (tw.Session(models.all_reduce(), group=group) for group in pair)
     (abandoned,) = first.run_async(None, {"x": [100]})
