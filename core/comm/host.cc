@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/base/status.h"
+#include "core/base/wait_hook.h"
 #include "core/comm/member.h"
 #include "core/comm/runtime.h"
 
@@ -47,6 +48,7 @@ class HostImpl final : public Host {
   }
 
   void DriveBriefly(absl::FunctionRef<bool()> ready) override {
+    const BlockingScope scope;
     runtime_.poller().Drive(ready, absl::Milliseconds(10));
   }
 

@@ -10,6 +10,8 @@
 #include <vector>
 
 #include "core/base/testing.h"
+#include "core/base/wait_hook.h"
+#include "core/comm/test_cluster.h"
 
 namespace weft::comm {
 namespace {
@@ -121,6 +123,26 @@ TEST_P(PollerTest, GoesQuietOnceTheVolunteersHaveGone) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, PollerTest, ::testing::Bool());
+
+// A volunteer may be given a long copy, which it must not make with an interpreter's lock.
+TEST(VolunteerTest, AHostsVolunteerIsInsideTheWaitHook) {
+  thread_local int depth = 0;
+  struct Hook final : WaitHook {
+    void* Suspend() override { return &++depth; }
+    void Resume(void* /*token*/) override { --depth; }
+    bool IsInterrupted(bool /*holds_lock*/) override { return false; }
+  } hook;
+  TestCluster cluster(0, {.bootstrap = "inproc", .spin = true});
+  WaitHook* const previous = SetWaitHook(&hook);
+  int depth_inside = 0;
+  cluster.host(0)->DriveBriefly([&] {
+    depth_inside = depth;
+    return true;
+  });
+  SetWaitHook(previous);
+  EXPECT_EQ(depth_inside, 1);
+  EXPECT_EQ(depth, 0);
+}
 
 }  // namespace
 }  // namespace weft::comm
