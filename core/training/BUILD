@@ -145,6 +145,7 @@ cc_library(
     ],
     deps = [
         "//core/base:file",
+        "//core/base:future",
         "//core/base:status",
         "//core/base:units",
         "//core/tensor/io",

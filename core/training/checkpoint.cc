@@ -15,6 +15,7 @@
 #include "absl/time/clock.h"
 #include "core/base/file.h"
 #include "core/base/status.h"
+#include "core/base/wait_hook.h"
 #include "core/tensor/io/atomic_file.h"
 #include "core/tensor/io/tensor_file.h"
 #include "core/training/checkpoint_manifest.h"
@@ -42,16 +43,16 @@ class Folder {
     if (fd < 0 && errno == ENOTDIR) return InvalidArgument("it is not a folder");
     if (fd < 0) return absl::ErrnoToStatus(errno, "cannot open the folder");
     fd_ = UniqueFd(fd);
-    const absl::Time deadline = absl::Now() + kLockPatience;
-    // Any other error means that the file system has no locks.
-    while (flock(fd, mode | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-      if (absl::Now() > deadline) {
-        return absl::UnavailableError(absl::StrCat("another process has been using it for ",
-                                                   absl::FormatDuration(kLockPatience)));
-      }
+    const auto try_lock = [&](absl::Duration) {
+      // Any other error means that the file system has no locks.
+      if (flock(fd, mode | LOCK_NB) == 0 || errno != EWOULDBLOCK) return true;
       absl::SleepFor(absl::Milliseconds(2));
-    }
-    return absl::OkStatus();
+      return false;
+    };
+    WEFT_ASSIGN_OR_RETURN(const bool is_locked, WaitInterruptibly(kLockPatience, try_lock));
+    if (is_locked) return absl::OkStatus();
+    return absl::UnavailableError(absl::StrCat("another process has been using it for ",
+                                               absl::FormatDuration(kLockPatience)));
   }
 
   std::string PathOf(std::string_view name) const { return absl::StrCat(path_, "/", name); }

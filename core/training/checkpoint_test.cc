@@ -1,5 +1,7 @@
 #include "core/training/checkpoint.h"
 
+#include <fcntl.h>
+#include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -12,8 +14,10 @@
 
 #include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
+#include "core/base/file.h"
 #include "core/base/test_files.h"
 #include "core/base/testing.h"
+#include "core/base/wait_hook.h"
 #include "core/training/checkpoint_manifest.h"
 
 namespace weft::internal {
@@ -228,6 +232,24 @@ TEST_F(CheckpointTest, TwoSaversAndAReaderShareAFolder) {
   }
   EXPECT_EQ(Load().value_or(-1) % 100, 9);
   EXPECT_EQ(Files().size(), 4);
+}
+
+TEST_F(CheckpointTest, AWaitForAnotherSaverCanBeInterrupted) {
+  struct CtrlC final : WaitHook {
+    void* Suspend() override { return nullptr; }
+    void Resume(void*) override {}
+    bool IsInterrupted(bool) override { return true; }
+  } hook;
+  ASSERT_OK(Save(1));
+  {
+    const UniqueFd other(open(folder_.path().c_str(), O_RDONLY));
+    ASSERT_EQ(flock(other.get(), LOCK_EX), 0);
+    WaitHook* const before = SetWaitHook(&hook);
+    EXPECT_TRUE(absl::IsCancelled(Save(2)));
+    EXPECT_TRUE(absl::IsCancelled(Refusal()));
+    SetWaitHook(before);
+  }
+  EXPECT_EQ(Load().value(), 1);
 }
 
 }  // namespace

@@ -27,6 +27,9 @@ namespace state_op = internal::state_op;
 constexpr int kMicroBatchesPerStage = 2;
 // What PyTorch adds to the norm when it clips.
 constexpr double kNormEpsilon = 1e-6;
+// What an update gets beyond its step's timeout. Stopping it loses all since the last checkpoint,
+// which is worth it only if a worker is stuck.
+constexpr absl::Duration kUpdateGrace = absl::Minutes(1);
 
 absl::Status CheckOptions(const Model& model, const TrainerOptions& options) {
   WEFT_RETURN_IF_ERROR(internal::CheckOptimizer(options.optimizer));
@@ -102,8 +105,11 @@ absl::Status NotFinite(int64_t step, std::string_view what, double value) {
 struct Trainer::State {
   // Notes that `what` has failed after some workers may have made it, and returns the error.
   absl::Status Tear(std::string_view what, const absl::Status& cause) {
+    const bool has_workers = placed->deployment->epoch()->group().status().ok();
     torn = absl::FailedPreconditionError(
-        absl::StrCat(what, " was interrupted, so the workers may hold parts of different steps; ",
+        absl::StrCat(what, " was interrupted, ",
+                     has_workers ? "so the workers may hold parts of different steps; "
+                                 : "and this Trainer has lost its workers; make a new one and ",
                      "load a checkpoint to go on. The cause: ", cause.message()));
     return {cause.code(), torn.message()};
   }
@@ -199,14 +205,18 @@ absl::StatusOr<double> Trainer::Step(const NamedTensors& feeds, const Tensor& la
   WEFT_ASSIGN_OR_RETURN(const double norm, NormOf(squares));
   if (!std::isfinite(norm)) return NotFinite(step, "the norm of the gradients", norm);
 
+  // This may wait behind other sessions' steps. If it fails, no worker has changed anything.
+  const std::string what = absl::StrCat("the update of step ", step);
+  WEFT_ASSIGN_OR_RETURN(internal::Dispatch dispatch,
+                        internal::Dispatch::Begin(*state.placed->deployment, what,
+                                                  {.timeout = options.timeout + kUpdateGrace}));
   const double limit = state.options.max_gradient_norm;
   const absl::Status updated =
-      state.weights.Update(context,
+      state.weights.Update(std::move(dispatch), context,
                            {.step = step,
                             .learning_rate = state.learning_rate,
-                            .clip = limit > 0 ? std::min(1.0, limit / (norm + kNormEpsilon)) : 1},
-                           options.timeout);
-  if (!updated.ok()) return state.Tear(absl::StrCat("the update of step ", step), updated);
+                            .clip = limit > 0 ? std::min(1.0, limit / (norm + kNormEpsilon)) : 1});
+  if (!updated.ok()) return state.Tear(what, updated);
   state.steps = step;
   return result.loss;
 }

@@ -4,8 +4,10 @@
 
 #include <atomic>
 #include <cmath>
+#include <functional>
 #include <future>
 
+#include "absl/time/clock.h"
 #include "core/graph/graph.h"
 #include "core/kernels/training/ops.h"
 #include "core/session/tests/cluster_fixture.h"
@@ -143,30 +145,55 @@ TEST_P(TrainerFailureTest, ACancelledOrLateStepChangesNothing) {
   EXPECT_OK(trainer.Step({{"x", x}}, x));
 }
 
-// Passes on to another kernel, but fails the call that brings a count down to zero.
-class Unreliable final : public Kernel {
+using Check = std::function<absl::Status()>;
+
+// Passes on to another kernel, unless a check fails first.
+class Checked final : public Kernel {
  public:
-  Unreliable(std::unique_ptr<Kernel> kernel, std::shared_ptr<std::atomic<int>> calls_left)
-      : kernel_(std::move(kernel)), calls_left_(std::move(calls_left)) {}
+  Checked(std::unique_ptr<Kernel> kernel, Check check)
+      : kernel_(std::move(kernel)), check_(std::move(check)) {}
 
   absl::Status Compute(KernelContext& context) const override {
-    if (--*calls_left_ == 0) return absl::DataLossError("a fault in the kernel");
-    return kernel_->Compute(context);
+    const absl::Status status = check_();
+    return status.ok() ? kernel_->Compute(context) : status;
   }
 
  private:
   std::unique_ptr<Kernel> kernel_;
-  std::shared_ptr<std::atomic<int>> calls_left_;
+  Check check_;
 };
+
+std::shared_ptr<KernelRegistry> BeforeEachAdamWUpdate(const Check& check) {
+  auto registry = std::make_shared<KernelRegistry>(BuiltinKernels());
+  KernelDef update = *registry->Find(kInternalDomain, kernels::kAdamWUpdateOp, 1);
+  update.create = [check, create = update.create](KernelSetup& setup) {
+    return std::make_unique<Checked>(create(setup).value(), check);
+  };
+  registry->Register(update);
+  return registry;
+}
+
+TEST_P(TrainerFailureTest, AnUpdateOutlastsItsStepsTimeout) {
+  constexpr absl::Duration kTimeout = absl::Milliseconds(200);
+  const auto registry = BeforeEachAdamWUpdate([=] {
+    absl::SleepFor(2 * kTimeout);
+    return absl::OkStatus();
+  });
+  ASSERT_OK_AND_ASSIGN(
+      const Trainer trainer,
+      Trainer::Create(Scaled("Tanh", Noise({2}, 0)), MakeCluster(1, {.kernels = registry}),
+                      {.loss = Loss::kMse, .optimizer = AdamW()}));
+  const Tensor x = Noise({4, 2}, 1);
+  // On a busy machine the passes may be late, which changes nothing.
+  EXPECT_TRUE(Eventually([&] { return trainer.Step({{"x", x}}, x, {.timeout = kTimeout}).ok(); }));
+  EXPECT_EQ(trainer.steps(), 1);
+}
 
 TEST_P(TrainerFailureTest, AnInterruptedUpdateNeedsACheckpoint) {
   const auto calls_left = std::make_shared<std::atomic<int>>(0);
-  const auto registry = std::make_shared<KernelRegistry>(BuiltinKernels());
-  KernelDef update = *registry->Find(kInternalDomain, kernels::kAdamWUpdateOp, 1);
-  update.create = [calls_left, create = update.create](KernelSetup& setup) {
-    return std::make_unique<Unreliable>(create(setup).value(), calls_left);
-  };
-  registry->Register(update);
+  const auto registry = BeforeEachAdamWUpdate([calls_left] {
+    return --*calls_left == 0 ? absl::DataLossError("a fault in the kernel") : absl::OkStatus();
+  });
   const TrainerOptions options = {.optimizer = AdamW()};
   ASSERT_OK_AND_ASSIGN(
       const Trainer trainer,
@@ -194,6 +221,8 @@ TEST_P(TrainerProcessTest, AKilledWorkerFailsTheStepByName) {
   ASSERT_OK_AND_ASSIGN(const Trainer trainer,
                        Trainer::Create(Scaled("Tanh", Noise({2}, 0), &gate), cluster,
                                        {.session = {.replicas = 2}, .loss = Loss::kMse}));
+  const std::string directory = ::testing::TempDir() + "killed";
+  ASSERT_OK(trainer.SaveCheckpoint(directory));
   const int pid = StatsOf(cluster, 1).pid;
   const Tensor x = Noise({4, 2}, 1);
   auto step = std::async(std::launch::async, [&] { return trainer.Step({{"x", x}}, x).status(); });
@@ -201,6 +230,7 @@ TEST_P(TrainerProcessTest, AKilledWorkerFailsTheStepByName) {
   EXPECT_EQ(kill(pid, SIGKILL), 0);
   EXPECT_FAILS(step.get(), "worker 1", "step 1");
   EXPECT_FAILS(trainer.Step({{"x", x}}, x), "worker 1");
+  EXPECT_FAILS(trainer.LoadCheckpoint(directory), "worker 1", "make a new one");
   EXPECT_EQ(trainer.steps(), 0);
 }
 

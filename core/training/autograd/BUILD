@@ -5,14 +5,16 @@ cc_library(
     srcs = [
         "backward_pass.cc",
         "backward_pass.h",
-        "once_map.h",
         "pass_graphs.cc",
         "pass_graphs.h",
         "programs.cc",
         "programs.h",
         "tape.cc",
     ],
-    hdrs = ["tape.h"],
+    hdrs = [
+        "once_map.h",
+        "tape.h",
+    ],
     deps = [
         "//core/graph/gradients",
         "//core/training:context_lease",
@@ -31,6 +33,7 @@ cc_library(
         "variables_test.cc",
     ],
     deps = [
+        ":tape",
         "//core/session/tests:cluster_fixture",
         "//core/session/tests:test_device",
         "//core/training:autograd",

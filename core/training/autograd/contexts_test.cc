@@ -12,6 +12,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/time/clock.h"
+#include "core/training/autograd/once_map.h"
 #include "core/training/autograd/test_models.h"
 #include "core/training/worker_state.h"
 
@@ -233,6 +234,19 @@ TEST(ClientTest, TheContextsOfAKilledClientAreReleased) {
   kill(client, SIGKILL);
   waitpid(client, nullptr, 0);
   EXPECT_TRUE(Eventually([&] { return stats().contexts == 0 && stats().bytes_in_use == 0; }));
+}
+
+TEST(OnceMapTest, OneThreadsFailureIsNotAnothers) {
+  internal::OnceMap<int, int> map;
+  std::thread other;
+  const auto interrupted = [&]() -> absl::StatusOr<int> {
+    other = std::thread([&] { EXPECT_EQ(map.Get(0, [] { return 7; }).value_or(0), 7); });
+    absl::SleepFor(absl::Milliseconds(100));  // For it to start waiting.
+    return absl::CancelledError("the wait was interrupted");
+  };
+  EXPECT_TRUE(absl::IsCancelled(map.Get(0, interrupted).status()));
+  other.join();
+  EXPECT_EQ(map.Get(0, [] { return 8; }).value(), 7);
 }
 
 }  // namespace

@@ -11,16 +11,18 @@
 namespace weft::internal {
 
 // Values that are slow to make, each made by the first thread that asks for it, with no lock held.
-// A failure is not remembered. Thread-safe.
+// A failure, which may be that thread's Ctrl-C, is its own: the next one tries afresh. Thread-safe.
 template <typename Key, typename Value>
 class OnceMap {
  public:
   absl::StatusOr<Value> Get(const Key& key, absl::FunctionRef<absl::StatusOr<Value>()> make) {
     std::unique_lock lock(mutex_);
-    if (const auto entry = values_.find(key); entry != values_.end()) {
+    for (auto entry = values_.find(key); entry != values_.end(); entry = values_.find(key)) {
       const Future<Value> value = entry->second;
       lock.unlock();
-      return value.Await();
+      absl::StatusOr<Value> made = value.Await();
+      if (made.ok() || !value.is_ready() || value.Await().ok()) return made;
+      lock.lock();
     }
     Promise<Value> promise;
     values_.emplace(key, promise.future());

@@ -58,8 +58,9 @@ absl::StatusOr<Weights> Weights::Load(std::shared_ptr<const PlacedModel> placed,
   WEFT_ASSIGN_OR_RETURN(weights.read_, weights.LoadForEach(read));
   if (SlotsOf(optimizer).empty()) return weights;
   WEFT_ASSIGN_OR_RETURN(const ProgramPtr zeros, weights.LoadForEach(zero));
-  WEFT_RETURN_IF_ERROR(
-      weights.Change(*zeros, "making the optimizer's state", {}, /*shares=*/false));
+  WEFT_ASSIGN_OR_RETURN(Dispatch dispatch,
+                        Dispatch::Begin(deployment, "making the optimizer's state", {}));
+  WEFT_RETURN_IF_ERROR(weights.Change(std::move(dispatch), *zeros, {}, /*shares=*/false));
   return weights;
 }
 
@@ -99,11 +100,8 @@ absl::StatusOr<ProgramPtr> Weights::LoadForEach(
   });
 }
 
-absl::Status Weights::Change(const LoadedProgram& program, std::string description,
-                             const Feeds& feeds, bool shares, ContextLease* context,
-                             absl::Duration timeout) const {
-  WEFT_ASSIGN_OR_RETURN(Dispatch dispatch, Dispatch::Begin(deployment(), std::move(description),
-                                                           {.timeout = timeout}));
+absl::Status Weights::Change(Dispatch dispatch, const LoadedProgram& program, const Feeds& feeds,
+                             bool shares, ContextLease* context) const {
   for (int worker = 0; worker < deployment().cluster()->size(); ++worker) {
     const int stage = worker % deployment().stages();
     RunSpec share{.lane = 1};
@@ -123,11 +121,10 @@ absl::Status Weights::Change(const LoadedProgram& program, std::string descripti
   return changed.Await();
 }
 
-absl::Status Weights::Update(ContextLease& context, const UpdateSettings& settings,
-                             absl::Duration timeout) const {
+absl::Status Weights::Update(Dispatch dispatch, ContextLease& context,
+                             const UpdateSettings& settings) const {
   const Feeds feeds = {{kCoefficients, CoefficientsOf(optimizer_, settings)}};
-  return Change(*update_, absl::StrCat("the update of step ", settings.step), feeds,
-                /*shares=*/true, &context, timeout);
+  return Change(std::move(dispatch), *update_, feeds, /*shares=*/true, &context);
 }
 
 absl::StatusOr<std::vector<Buffer>> Weights::Read() const {
@@ -151,8 +148,10 @@ absl::Status Weights::Assign(size_t entry, const Tensor& tensor) const {
     writer.Put(state_op::kAssign, kept, writer.Input({PortOf(entry), DType::kFloat32}));
   };
   WEFT_ASSIGN_OR_RETURN(const ProgramPtr program, LoadWritten(deployment(), assign));
-  return Change(*program, absl::StrCat("restoring \"", kept.key.name, "\""),
-                {{PortOf(entry), tensor}}, /*shares=*/false);
+  WEFT_ASSIGN_OR_RETURN(
+      Dispatch dispatch,
+      Dispatch::Begin(deployment(), absl::StrCat("restoring \"", kept.key.name, "\""), {}));
+  return Change(std::move(dispatch), *program, {{PortOf(entry), tensor}}, /*shares=*/false);
 }
 
 absl::Status Weights::ShareTied() const {

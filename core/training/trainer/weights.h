@@ -25,9 +25,9 @@ class Weights {
   // Each parameter, followed by its slots.
   const std::vector<CheckpointEntry>& entries() const { return entries_; }
 
-  // Applies the sums in `context`. Only the timeout, or the loss of a worker, stops it half-way.
-  absl::Status Update(ContextLease& context, const UpdateSettings& settings,
-                      absl::Duration timeout) const;
+  // Applies the sums in `context`, as all of `dispatch`. Ctrl-C does not stop it.
+  absl::Status Update(Dispatch dispatch, ContextLease& context,
+                      const UpdateSettings& settings) const;
 
   // The first replica's tensors, by entry. While these live, an update cannot work in place.
   absl::StatusOr<std::vector<Buffer>> Read() const;
@@ -45,9 +45,8 @@ class Weights {
   absl::StatusOr<ProgramPtr> LoadForEach(
       absl::FunctionRef<void(Writer&, size_t entry)> write) const;
   // Runs `program` on every worker, and then refreshes the copies of tied parameters if `shares`.
-  absl::Status Change(const LoadedProgram& program, std::string description, const Feeds& feeds,
-                      bool shares, ContextLease* context = nullptr,
-                      absl::Duration timeout = absl::InfiniteDuration()) const;
+  absl::Status Change(Dispatch dispatch, const LoadedProgram& program, const Feeds& feeds,
+                      bool shares, ContextLease* context = nullptr) const;
 
   std::shared_ptr<const PlacedModel> placed_;
   Optimizer optimizer_;
