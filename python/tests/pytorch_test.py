@@ -155,7 +155,7 @@ class Reference:
         self.initial = task.make().eval()
         with torch.no_grad():  # Exporters merge equal weights, as fresh biases and scales are.
             for parameter in self.initial.parameters():
-                parameter += 0.05 * torch.randn_like(parameter)
+                parameter.add_(0.05 * torch.randn_like(parameter))
         self.batches = [(x := task.inputs(), task.labels(x)) for _ in range(STEPS)]
         export(self.initial, self.batches[0][0], path, task.dynamo)
 

@@ -36,9 +36,9 @@ def weft() -> System:
     return System(
         group.rank,
         group.size,
-        lambda array, to: group.send(array, to),
+        group.send,
         lambda array, source: group.recv(source, "", array),
-        lambda array: group.all_reduce(array),
+        group.all_reduce,
     )
 
 
@@ -49,8 +49,8 @@ def mpi() -> System:
     return System(
         world.rank,
         world.size,
-        lambda array, to: world.Send(array, to),
-        lambda array, source: world.Recv(array, source),
+        world.Send,
+        world.Recv,
         lambda array: world.Allreduce(MPI.IN_PLACE, array),
     )
 
@@ -63,9 +63,9 @@ def gloo() -> System:
     return System(
         distributed.get_rank(),
         distributed.get_world_size(),
-        lambda tensor, to: distributed.send(tensor, to),
-        lambda tensor, source: distributed.recv(tensor, source),
-        lambda tensor: distributed.all_reduce(tensor),
+        distributed.send,
+        distributed.recv,
+        distributed.all_reduce,
         torch.from_numpy,
     )
 

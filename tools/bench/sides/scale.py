@@ -1,6 +1,5 @@
 """What a worker costs, and how that grows with the graph and the cluster."""
 
-import os
 import statistics
 import time
 from pathlib import Path
@@ -28,7 +27,7 @@ def cluster_of(size: int) -> None:
         timing.require(total == 100 * size + 1, "the sum is wrong")
         workers = cluster.stats()
         for what, folder in ("threads", "task"), ("descriptors", "fd"):
-            most = max(len(os.listdir(f"/proc/{worker.pid}/{folder}")) for worker in workers)
+            most = max(len([*Path(f"/proc/{worker.pid}/{folder}").iterdir()]) for worker in workers)
             timing.report(f"{size} workers: most {what} in one", most)
         most = max(worker.rss_bytes for worker in workers)
         timing.report(f"{size} workers: most memory in one, MiB", most / timing.MIB)
