@@ -89,6 +89,7 @@ cc_library(
     deps = [
         ":scheduler",
         "//core/graph:collective_ops",
+        "//core/graph:dropout",
         "//core/graph:type_check",
     ],
 )

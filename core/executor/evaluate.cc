@@ -7,6 +7,7 @@
 #include "core/base/status.h"
 #include "core/executor/scheduler.h"
 #include "core/graph/collective_ops.h"
+#include "core/graph/dropout.h"
 
 namespace weft {
 namespace {
@@ -22,7 +23,7 @@ bool IsPure(const KernelRegistry& registry, const Node& node) {
     }
   }
   const KernelDef* def = FindKernel(registry, node);
-  return def != nullptr && def->pure;
+  return def != nullptr && def->pure && !IsRandomDropout(node);
 }
 
 }  // namespace

@@ -38,6 +38,13 @@ cc_library(
 )
 
 cc_library(
+    name = "dropout",
+    srcs = ["dropout.cc"],
+    hdrs = ["dropout.h"],
+    deps = [":graph"],
+)
+
+cc_library(
     name = "emitter",
     srcs = ["emitter.cc"],
     hdrs = ["emitter.h"],

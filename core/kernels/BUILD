@@ -47,6 +47,7 @@ cc_library(
         "logic.cc",
         "padding.cc",
         "random.cc",
+        "random.h",
         "reductions.cc",
         "resize.cc",
         "resize_axis.cc",

@@ -83,12 +83,25 @@ TEST(ViewTest, RefusesBadShapesAndAxes) {
   EXPECT_FAILS(Op("Unsqueeze")({x, List(Shape(31))}), "33 dimensions");
 }
 
-TEST(ViewTest, DropoutKeepsEverything) {
+TEST(ViewTest, DropoutKeepsEverythingUnlessTraining) {
   const Tensor x = Iota({2});
   EXPECT_TRUE(Equals(Op("Dropout").Run({x}, 2).value()[1], Bools({2}, {true, true})));
   EXPECT_TRUE(Equals(Op("Dropout", {}, 9).Run({x}, 2).value()[1], Floats({2}, {1, 1})));
   EXPECT_TRUE(Equals(Op("Dropout")({x, Floats({}, {0}), Bools({}, {true})}), x));
-  EXPECT_FAILS(Op("Dropout")({x, Tensor(), Bools({}, {true})}), "training_mode is true");
+}
+
+TEST(ViewTest, DropoutInTrainingScalesWhatItsMaskKeeps) {
+  const Tensor x = Iota({1000});
+  const Tensor on = Bools({}, {true});
+  const Op dropout("Dropout", {{"seed", 1}});
+  const std::vector<Tensor> outputs = dropout.Run({x, Tensor(), on}, 2).value();
+  const Tensor doubled = Op("Add")({x, x}).value();
+  EXPECT_TRUE(Equals(Op("Where")({outputs[1], doubled, Floats({}, {0})}), outputs[0]));
+  const auto kept = std::ranges::count(outputs[1].bytes(), std::byte{1});
+  EXPECT_TRUE(kept > 430 && kept < 570) << kept;
+  EXPECT_FAILS(dropout({x, Floats({}, {1}), on}), "ratio is 1");
+  EXPECT_FAILS(dropout({x, Floats({}, {-0.5}), on}), "ratio is -0.5");
+  EXPECT_FAILS(dropout({List({1}), Tensor(), on}), "must be real");
 }
 
 TEST(GeneratorTest, ReportsAndFillsShapes) {

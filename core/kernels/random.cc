@@ -1,6 +1,8 @@
-// RandomUniform, RandomNormal, their Like forms, Bernoulli and Multinomial.
+// RandomUniform, RandomNormal, their Like forms, Bernoulli, Multinomial, and Dropout when it drops.
 //
 // Every run of a node draws afresh. With a `seed`, its n-th run is the same in every session.
+
+#include "core/kernels/random.h"
 
 #include <algorithm>
 #include <atomic>
@@ -136,6 +138,27 @@ KernelOr CreateMultinomial(KernelSetup& setup) {
   return MakeRandom(setup, std::bind_front(Multinomial, samples, dtype));
 }
 
+absl::Status Drop(Engine& engine, KernelContext& context) {
+  const Tensor& x = context.input(0);
+  if (!IsReal(x.dtype())) {
+    return InvalidArgument("the input is ", x.type_string(), ", but must be real");
+  }
+  WEFT_ASSIGN_OR_RETURN(const double ratio, ReadDropoutRatio(context.input(1)));
+  WEFT_ASSIGN_OR_RETURN(const Tensor wide, Convert(x, DType::kFloat64, context.allocator()));
+  WEFT_ASSIGN_OR_RETURN(Tensor out,
+                        Tensor::Allocate(DType::kFloat64, x.shape(), context.allocator()));
+  WEFT_ASSIGN_OR_RETURN(Tensor mask,
+                        Tensor::Allocate(DType::kBool, x.shape(), context.allocator()));
+  const double scale = 1 / (1 - ratio);
+  for (int64_t i = 0; i < out.size(); ++i) {
+    const bool kept = Uniform(engine) >= ratio;
+    mask.mutable_data<bool>()[i] = kept;
+    out.mutable_data<double>()[i] = wide.data<double>()[i] * (kept ? scale : 0);
+  }
+  context.SetOutput(1, std::move(mask));
+  return SetConverted(context, 0, out, x.dtype());
+}
+
 KernelDef RandomOp(std::string op, int inputs, KernelFactory create) {
   KernelDef def = PureOp(std::move(op), inputs, inputs, std::move(create));
   def.pure = false;
@@ -143,6 +166,20 @@ KernelDef RandomOp(std::string op, int inputs, KernelFactory create) {
 }
 
 }  // namespace
+
+absl::StatusOr<double> ReadDropoutRatio(const Tensor& ratio) {
+  if (!ratio) return 0.5;
+  WEFT_ASSIGN_OR_RETURN(const double value, ReadNumber(ratio, "ratio"));
+  if (value >= 0 && value < 1) return value;
+  return InvalidArgument("ratio is ", value, ", but must be at least 0 and less than 1");
+}
+
+KernelOr CreateRandomDropout(const KernelSetup& setup) {
+  if (!setup.attributes().Has("seed")) return MakeRandom(setup, Drop);
+  // This operator's seed alone is an integer.
+  WEFT_ASSIGN_OR_RETURN(const int64_t seed, setup.attributes().Get<int64_t>("seed"));
+  return std::make_unique<RandomKernel>(static_cast<uint32_t>(seed ^ (seed >> 32)), Drop);
+}
 
 void RegisterRandom(KernelRegistry& registry) {
   const KernelFactory uniform = std::bind_front(CreateNoise, /*normal=*/false);

@@ -2,9 +2,11 @@
 // Unsqueeze.
 
 #include <algorithm>
+#include <memory>
 
 #include "core/kernels/cast.h"
 #include "core/kernels/families.h"
+#include "core/kernels/random.h"
 #include "core/kernels/support.h"
 
 namespace weft::kernels {
@@ -26,21 +28,26 @@ absl::Status Identity(KernelContext& context) {
   return absl::OkStatus();
 }
 
-absl::Status RequireNothingDropped(const Tensor& ratio, const Tensor& training) {
-  if (!training) return absl::OkStatus();
+absl::StatusOr<bool> Drops(const Tensor& ratio, const Tensor& training) {
+  if (!training) return false;
   WEFT_RETURN_IF_ERROR(RequireScalar(training, DType::kBool, "training_mode"));
-  if (*training.data<uint8_t>() == 0) return absl::OkStatus();
-  if (ratio && ReadNumber(ratio, "ratio").value_or(1) == 0) return absl::OkStatus();
-  return InvalidArgument(
-      "training_mode is true, and random dropout is not supported; export the model for inference");
+  if (*training.data<uint8_t>() == 0) return false;
+  WEFT_ASSIGN_OR_RETURN(const double share, ReadDropoutRatio(ratio));
+  return share > 0;
 }
 
 KernelOr CreateDropout(KernelSetup& setup) {
   WEFT_ASSIGN_OR_RETURN(const Tensor ratio, setup.Constant(1));
   WEFT_ASSIGN_OR_RETURN(const Tensor training, setup.Constant(2));
-  if (ratio || !setup.has_input(1)) WEFT_RETURN_IF_ERROR(RequireNothingDropped(ratio, training));
-  return MakeKernel([bool_mask = setup.opset() >= 10](KernelContext& context) -> absl::Status {
-    WEFT_RETURN_IF_ERROR(RequireNothingDropped(context.input(1), context.input(2)));
+  WEFT_RETURN_IF_ERROR(Drops(ratio, training).status());
+  std::shared_ptr<const Kernel> random;
+  if (setup.has_input(2)) {
+    WEFT_ASSIGN_OR_RETURN(random, CreateRandomDropout(setup));
+  }
+  const bool bool_mask = setup.opset() >= 10;
+  return MakeKernel([random, bool_mask](KernelContext& context) -> absl::Status {
+    WEFT_ASSIGN_OR_RETURN(const bool drops, Drops(context.input(1), context.input(2)));
+    if (drops) return random->Compute(context);
     const Tensor& x = context.input(0);
     if (context.has_output(1)) {
       WEFT_ASSIGN_OR_RETURN(Tensor mask,
@@ -161,7 +168,7 @@ void RegisterViews(KernelRegistry& registry) {
   KernelDef dropout = ViewOp("Dropout", 1, 1, CreateDropout);
   dropout.max_outputs = 2;
   registry.Register(dropout);
-  dropout.max_inputs = 3;
+  dropout.max_inputs = 3;  // A node with all three is not pure: see core/graph/dropout.h.
   registry.Register(Since(12, dropout));
 }
 

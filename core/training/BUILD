@@ -229,6 +229,7 @@ cc_library(
         ":parameters",
         ":service",
         ":state_nodes",
+        "//core/graph:dropout",
         "//core/session",
     ],
 )

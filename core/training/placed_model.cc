@@ -10,6 +10,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "core/base/status.h"
 #include "core/executor/evaluate.h"
+#include "core/graph/dropout.h"
 #include "core/session/model_state.h"
 
 namespace weft::internal {
@@ -71,10 +72,11 @@ absl::StatusOr<std::shared_ptr<const PlacedModel>> PlacedModel::Load(
   auto placed = std::make_shared<PlacedModel>(model, std::move(deployment));
   Deployment& workers = *placed->deployment;
   WEFT_ASSIGN_OR_RETURN(placed->report, ListParameters(model, options));
-  WEFT_ASSIGN_OR_RETURN(PartitionedGraph parts,
-                        workers.Partition(source.graph, CatalogOf(*source.kernels)));
-  placed->plan = std::move(parts.plan);
   placed->graph = source.graph;
+  TurnOffDropout(placed->graph);
+  WEFT_ASSIGN_OR_RETURN(PartitionedGraph parts,
+                        workers.Partition(placed->graph, CatalogOf(*source.kernels)));
+  placed->plan = std::move(parts.plan);
   AssignStages(placed->plan, placed->graph);
   placed->variables = FindVariables(placed->graph, placed->report);
   placed->scope = workers.epoch()->NewName();

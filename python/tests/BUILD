@@ -14,6 +14,7 @@ weft_pytest(
     srcs = [
         "arrays_test.py",
         "buffer_test.py",
+        "dropout_test.py",
         "layers_test.py",
         "peers_test.py",
         "session_test.py",

@@ -55,6 +55,7 @@ cc_library(
         "//core/base:units",
         "//core/graph",
         "//core/graph:collective_ops",
+        "//core/graph:dropout",
         "//core/graph:subgraphs",
         "//core/graph:type_check",
         "@conda//:onnx",

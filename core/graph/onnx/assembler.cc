@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_join.h"
 #include "core/base/status.h"
+#include "core/graph/dropout.h"
 #include "core/graph/onnx/module_path.h"
 #include "core/graph/onnx/node_order.h"
 #include "core/graph/onnx/old_opsets.h"
@@ -56,6 +57,18 @@ absl::StatusOr<Weight> ConstantWeight(const Attributes& attributes) {
 
 void DropTrailingGaps(std::vector<ValueId>& ids) {
   while (!ids.empty() && ids.back() == kNoValue) ids.pop_back();
+}
+
+bool IsConstantZero(const Facts* input) {
+  const auto is_zero = [](std::byte byte) { return byte == std::byte{0}; };
+  return input != nullptr && input->tensor && input->tensor.size() == 1 &&
+         std::ranges::all_of(input->tensor.bytes(), is_zero);
+}
+
+// Given a Dropout's data, ratio and training_mode.
+bool DropsNothing(InputFacts inputs) {
+  return inputs[2]->dtype == DType::kBool &&
+         (IsConstantZero(inputs[1]) || IsConstantZero(inputs[2]));
 }
 
 }  // namespace
@@ -242,10 +255,10 @@ void Assembler::Dispatch(Node node, const std::string& overload) {
     DropTrailingGaps(node.inputs);
     if (!node.Is("Split")) DropTrailingGaps(node.outputs);  // Their number sets Split's parts.
   }
-  // A user's own kernel, which is not pure, may do as it likes.
-  if (const std::string_view why = WhyFormIsRefused(node, inference_.InputsOf(node));
-      !why.empty() && (!kernels_.has_kernel(node) || kernels_.is_pure(node))) {
-    NoteUnsupported(node, std::string(why));
+  if (IsRandomDropout(node) && DropsNothing(inference_.InputsOf(node))) {
+    Node off = node;
+    TurnOffDropout(off);
+    if (kernels_.is_pure(off)) node = std::move(off);  // A user's own kernel keeps its inputs.
   }
   if (node.domain == kInternalDomain) {
     Report(InvalidArgument("the domain \"", kInternalDomain, "\" is reserved for Tensorweft's use"),

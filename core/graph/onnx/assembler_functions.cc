@@ -16,6 +16,12 @@ namespace {
 constexpr size_t kMaxCallDepth = 100;
 constexpr uint64_t kMaxInlinedBytes = kGiB;
 
+// ONNX 1.22 swapped two modes of Attention within its opsets, so a file cannot say which it means.
+bool IsAmbiguous(const Node& node) {
+  const int64_t mode = node.attributes.Get<int64_t>("qk_matmul_output_mode", 0).value_or(0);
+  return node.Is("Attention") && node.outputs.size() > 3 && (mode == 1 || mode == 2);
+}
+
 }  // namespace
 
 void Assembler::Charge(const Weight& weight) {
@@ -27,6 +33,9 @@ void Assembler::InlineDefinition(const Node& node) {
   if (const absl::Status status = CheckNode(node, inputs); !status.ok()) {
     Report(status, node.Describe());
     return;
+  }
+  if (IsAmbiguous(node)) {
+    return NoteUnsupported(node, "ONNX's releases disagree on qk_matmul_output_mode 1 and 2");
   }
   onnx::FunctionProto body;
   if (!BuildFunctionBody(node, inputs, body)) {

@@ -3,20 +3,15 @@
 
 #include <map>
 #include <string>
-#include <string_view>
 #include <utility>
 
 #include "absl/status/status.h"
 #include "core/graph/graph.h"
-#include "core/graph/onnx/facts.h"
 
 namespace weft::onnx_import {
 
 // "Relu", or "com.acme.Thing".
 std::string OperatorOf(const Node& node);
-
-// Why this use of a supported operator is not, or else empty.
-std::string_view WhyFormIsRefused(const Node& node, InputFacts inputs);
 
 // The operators, and the uses of operators, that a model needs and cannot have.
 class UnsupportedList {

@@ -15,6 +15,7 @@ cc_library(
     visibility = ["//plugins/cuda:__subpackages__"],
     deps = [
         "//core/executor:device_plugin",
+        "//core/graph:dropout",
         "//core/graph/rewrite:fused_ops",
         "//core/kernels:families",
         "//core/kernels:product_shape",

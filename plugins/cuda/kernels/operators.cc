@@ -7,6 +7,7 @@
 
 #include "absl/base/no_destructor.h"
 #include "absl/log/check.h"
+#include "core/graph/dropout.h"
 #include "plugins/cuda/kernels/families.h"
 
 namespace weft::cuda {
@@ -86,6 +87,7 @@ bool IsUnusual(const Node& node) {
   const Attributes& attributes = node.attributes;
   if (node.op == "Clip") return node.opset < 11;
   if (node.op == "Concat") return !attributes.Has("axis");
+  if (IsRandomDropout(node)) return true;
   if (node.op == "Dropout") return node.outputs.size() > 1 && node.outputs[1] != kNoValue;
   if (node.op == "LayerNormalization") {
     return attributes.Get<int64_t>("stash_type", 1).value_or(0) != 1;

@@ -22,13 +22,16 @@ UNSUPPORTED_OPERATORS = {
 # Operators of which only some forms are refused, with the cases that have those forms.
 UNSUPPORTED_FORMS = {
     "Attention": r".*_qk_matmul_(bias.*|softcap)",  # ONNX 1.22 swapped their two modes.
-    "Dropout": r"test_training_dropout.*",  # They feed training_mode.
-    "QLinearMatMul": r".*_int8_.*",  # They wrap round, where the specification saturates.
     "Scan": r"test_scan_sum",  # Opset 8.
 }
 
 # Their expected values are one draw of NumPy's generator, which ONNX does not prescribe.
-RANDOM_DRAWS = r"test_bernoulli.*"
+RANDOM_DRAWS = r"test_bernoulli.*|test_training_dropout(_default)?(_mask)?"
+
+
+def saturated_product(a, a_scale, a_zero, b, b_scale, b_zero, scale, zero):
+    product = (a.astype(float) - a_zero) @ (b.astype(float) - b_zero) * a_scale * b_scale / scale
+    return np.clip(np.rint(product) + zero, -128, 127).astype(np.int8)
 
 
 def exact_inverse_dft(x, axis=1):
@@ -36,8 +39,15 @@ def exact_inverse_dft(x, axis=1):
     return np.stack([y.real, y.imag], axis=-1).astype(np.float32)
 
 
-# They expect one FFT's rounding errors, at twice the tolerance, where the exact result is 0.
+# Cases whose expected values are themselves wrong, and what the specification gives instead.
 FAULTY_CASES = {
+    # They wrap round where the operator saturates.
+    **{
+        f"test_qlinearmatmul_{rank}D_int8_float{bits}": saturated_product
+        for rank in (2, 3)
+        for bits in (16, 32)
+    },
+    # They hold one FFT's rounding errors, at twice the tolerance, where the result is 0.
     "test_dft_inverse": exact_inverse_dft,
     "test_dft_inverse_opset19": exact_inverse_dft,
 }
