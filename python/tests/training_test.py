@@ -120,6 +120,16 @@ def test_a_step_follows_the_gradient(cluster, replicas):
     assert_all_close(trainer.parameters(), expected)
 
 
+@pytest.mark.parametrize("kind", [tw.Trainer, tw.ParallelExecutor])
+def test_memory_usage_is_printed_only_on_request(kind, cluster, capfd, monkeypatch):
+    monkeypatch.delenv("WEFT_LOG_MEMORY", raising=False)
+    kind(TWO_LAYERS, cluster)
+    assert capfd.readouterr() == ("", "")
+    monkeypatch.setenv("WEFT_LOG_MEMORY", "1")
+    kind(TWO_LAYERS, cluster)
+    assert [" in use, of " in line for line in capfd.readouterr().err.splitlines()] == [True, True]
+
+
 def test_parameters_are_copies():
     trainer = tw.Trainer(TWO_LAYERS, loss="mse")
     before = trainer.parameters()

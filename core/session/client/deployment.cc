@@ -1,6 +1,9 @@
 #include "core/session/client/deployment.h"
 
 #include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <string_view>
 
 #include "absl/log/log.h"
 #include "core/base/status.h"
@@ -44,7 +47,10 @@ absl::StatusOr<std::vector<int>> ChooseDevices(const std::string& wanted, const 
   return chosen;
 }
 
+// Abseil prints INFO lines until a program sets it up, and a Python program cannot reach its flags.
 void LogUsage(const Reports& workers, const comm::Group& group) {
+  const char* setting = std::getenv("WEFT_LOG_MEMORY");
+  const bool prints = setting != nullptr && std::string_view(setting) == "1";
   for (int worker = 0; worker < std::ssize(workers); ++worker) {
     const protocol::WorkerReport& report = workers[worker];
     std::string usage =
@@ -55,7 +61,9 @@ void LogUsage(const Reports& workers, const comm::Group& group) {
                       FormatBytes(report.device_bytes_in_use()), " in use and ",
                       FormatBytes(report.device_free_bytes()), " free");
     }
-    LOG(INFO) << group.Describe(worker) << ": " << usage;
+    const std::string line = absl::StrCat(group.Describe(worker), ": ", usage);
+    VLOG(1) << line;
+    if (prints) std::fprintf(stderr, "%s\n", line.c_str());
   }
 }
 
