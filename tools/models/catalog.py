@@ -62,7 +62,7 @@ class Model:
     @property
     def unrounded(self) -> "Model | None":
         """If it quantises its activations: the model that it was made from."""
-        if isinstance(self.source, Compression) and self.source.step in ("int8", "qdq"):
+        if isinstance(self.source, Compression) and self.source.step in ("int8", "qdq", "dynamic"):
             return self.source.original
         return None
 
@@ -110,6 +110,7 @@ def _family(encoder: Model, tiny: bool) -> list[Model]:
         _compressed(encoder, "qdq"),
         _compressed(encoder, "fused", "extended"),
         _compressed(encoder, "fused", "int8"),
+        _compressed(encoder, "fused", "dynamic"),
     ]
 
 

@@ -4,7 +4,9 @@ Each step reads one file and writes another. The optimisers' settings keep to th
 that Tensorweft has.
 """
 
-from collections.abc import Callable, Iterable
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import onnx
@@ -26,10 +28,10 @@ class _Calibration:
         return next(self._batches, None)
 
 
-def _int8(source: Path, target: Path) -> None:
+def _int8(source: Path, target: Path, exclude: Sequence[str] = ()) -> None:
     # Shape inference cannot see the types of vendor operators' outputs.
     options = {"DefaultTensorType": onnx.TensorProto.FLOAT}
-    quantization.quantize_dynamic(source, target, extra_options=options)
+    quantization.quantize_dynamic(source, target, nodes_to_exclude=exclude, extra_options=options)
 
 
 def _qdq(source: Path, target: Path) -> None:
@@ -67,7 +69,7 @@ def _fuse(source: Path, target: Path) -> None:
     model.save_model_to_file(str(target))
 
 
-def _extend(source: Path, target: Path) -> None:
+def _extend(source: Path, target: Path, fuse_integers: bool = False) -> None:
     """The extended optimisations that a session makes as it loads."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
@@ -78,9 +80,26 @@ def _extend(source: Path, target: Path) -> None:
         "EmbedLayerNormFusion",
         "GeluFusionL2",
         "GemmActivationFusion",
-        "MatMulIntegerToFloatFusion",
     ]
+    if not fuse_integers:
+        unsupported.append("MatMulIntegerToFloatFusion")
     onnxruntime.InferenceSession(source, options, disabled_optimizers=unsupported)
+
+
+def _dynamic(source: Path, target: Path) -> None:
+    """Dynamic quantisation, fused into DynamicQuantizeMatMul.
+
+    Products that share an input would share its quantiser and become MatMulIntegerToFloat, so they
+    stay in floats.
+    """
+    products = [node for node in onnx.load(source).graph.node if node.op_type == "MatMul"]
+    readers = Counter(node.input[0] for node in products)
+    with tempfile.TemporaryDirectory() as folder:
+        quantized = Path(folder, "model.onnx")
+        _int8(source, quantized, [node.name for node in products if readers[node.input[0]] > 1])
+        _extend(quantized, target, fuse_integers=True)
+    if all(node.op_type != "DynamicQuantizeMatMul" for node in onnx.load(target).graph.node):
+        raise RuntimeError(f"ONNX Runtime made no DynamicQuantizeMatMul of {source}")
 
 
 STEPS: dict[str, Callable[[Path, Path], None]] = {
@@ -89,4 +108,5 @@ STEPS: dict[str, Callable[[Path, Path], None]] = {
     "int4": _int4,
     "fused": _fuse,
     "extended": _extend,
+    "dynamic": _dynamic,
 }

@@ -2,7 +2,7 @@
 
 Where two runtimes differ in a float's last bit, some value rounds to the next of its 256 levels,
 and later layers compound that. So each runtime is fed the same rounded activations, and gives back
-its own.
+its own. Where a product has its quantiser inside, each is fed the same floats to round.
 """
 
 from pathlib import Path
@@ -13,6 +13,7 @@ from tools.models import reference
 from tools.models.inputs import Tensors
 
 _QUANTIZERS = ("QuantizeLinear", "DynamicQuantizeLinear")
+_QUANTIZING_PRODUCT = "DynamicQuantizeMatMul"
 
 
 def isolate(source: Path, feeds: Tensors, target: Path) -> Tensors:
@@ -20,6 +21,7 @@ def isolate(source: Path, feeds: Tensors, target: Path) -> Tensors:
     model = onnx.load(source)
     graph = model.graph
     names = [name for node in graph.node if node.op_type in _QUANTIZERS for name in node.output]
+    names += sorted({node.input[0] for node in graph.node if node.op_type == _QUANTIZING_PRODUCT})
     graph.output.extend(onnx.helper.make_empty_tensor_value_info(name) for name in names)
     onnx.save(model, target)
     rounded = reference.Session(target).run(feeds)
