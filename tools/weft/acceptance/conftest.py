@@ -1,7 +1,7 @@
 """These tests need a built command, and make their files in the export environment.
 
 tools/bazel build //tools/weft
-tools/toolchain/run reference pytest tools/weft/acceptance
+tools/toolchain/run export pytest tools/weft/acceptance
 """
 
 import os
