@@ -10,6 +10,17 @@ cc_library(
     deps = ["@conda//:abseil"],
 )
 
+# It needs only the standard library, so that a plugin may use it.
+cc_library(
+    name = "copy",
+    srcs = ["copy.cc"],
+    hdrs = ["copy.h"],
+    visibility = [
+        "//core:__subpackages__",
+        "//plugins/shm:__pkg__",
+    ],
+)
+
 cc_library(
     name = "future",
     srcs = [

@@ -42,6 +42,11 @@ void ThreadPool::Schedule(absl::AnyInvocable<void()> task) {
   Wake(1, lock);
 }
 
+void ThreadPool::WhenIdle(IdleJob job) {
+  std::lock_guard lock(mutex_);
+  idle_job_ = std::move(job);
+}
+
 // Announces `count` pieces of work. It notifies under the lock, since the work may be what lets
 // another thread destroy the pool.
 void ThreadPool::Wake(int count, std::unique_lock<std::mutex>& lock) {
@@ -98,8 +103,10 @@ void ThreadPool::HelpWithLoop(std::unique_lock<std::mutex>& lock) {
 
 void ThreadPool::WaitForWork(std::unique_lock<std::mutex>& lock) {
   const auto has_work = [this] { return backlog_.load(std::memory_order_relaxed) > 0; };
-  idle_.fetch_add(1, std::memory_order_relaxed);
+  const bool is_last = idle_.fetch_add(1, std::memory_order_relaxed) + 1 == size_;
+  const bool has_job = is_last && idle_job_ != nullptr;
   lock.unlock();
+  if (has_job) idle_job_(has_work);
   const bool seen = SpinUntil(spin_, has_work);
   lock.lock();
   if (!seen) {

@@ -29,6 +29,11 @@ class ThreadPool final : public ThreadTeam {
 
   void Schedule(absl::AnyInvocable<void()> task);
 
+  // The last thread to run out of work calls `job`, which is likely to bring more. It must return
+  // once `has_work` holds, or soon anyway. Call this at most once.
+  using IdleJob = absl::AnyInvocable<void(absl::FunctionRef<bool()> has_work) const>;
+  void WhenIdle(IdleJob job);
+
   // Whether a task scheduled now would probably start at once.
   bool has_idle_thread() const { return idle_.load(std::memory_order_relaxed) > 0; }
 
@@ -52,6 +57,7 @@ class ThreadPool final : public ThreadTeam {
   std::condition_variable loop_finished_;
   std::deque<absl::AnyInvocable<void()>> tasks_;
   std::vector<Loop*> loops_;  // Those with unclaimed parts.
+  IdleJob idle_job_;
   int sleeping_ = 0;
   bool stopping_ = false;
   // Written under the lock, and read without it by threads that spin.

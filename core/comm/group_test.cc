@@ -25,7 +25,9 @@ constexpr int64_t kLarge = 5000;  // Too large to ride inside an offer.
 class GroupTest : public ::testing::TestWithParam<std::string> {
  protected:
   static HostOptions Hosts(bool spin = false) {
-    return {.bootstrap = GetParam() == "grpc" ? "grpc" : "inproc", .spin = spin};
+    return {.bootstrap = GetParam() == "grpc" ? "grpc" : "inproc",
+            .spin = spin,
+            .patience = absl::Microseconds(spin ? 50 : 0)};
   }
 
   absl::StatusOr<Members> Form(int window = 256) {
@@ -259,11 +261,14 @@ TEST_P(GroupTest, GroupsThatEndLeaveNoDescriptors) {
 TEST_P(GroupTest, AWaitingThreadMayDriveTheTransportsOrLeaveThemToTheBackground) {
   TestCluster spinning(1, Hosts(/*spin=*/true));
   ASSERT_OK_AND_ASSIGN(const Members m, spinning.Form(spinning.Options({GetParam()})));
+  const auto drive = [&](absl::FunctionRef<bool()> ready) {
+    spinning.host(1)->driver().lock()->Drive(ready, absl::InfiniteDuration());
+  };
   for (uint64_t id = 0; id < 100; ++id) {
     const Future<Tensor> received = m[1]->Recv(0, {1, id});
-    if (id % 2 == 0) spinning.host(1)->DriveBriefly([] { return false; });
+    if (id % 2 == 0) drive([] { return false; });
     m[0]->Send(1, {1, id}, Pattern(kLarge, id));
-    if (id % 3 == 0) spinning.host(1)->DriveBriefly([&] { return received.is_ready(); });
+    if (id % 3 == 0) drive([&] { return received.is_ready(); });
     ASSERT_TRUE(IsPattern(Get(received), kLarge, id));
   }
 }

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "core/base/status.h"
-#include "core/base/wait_hook.h"
 #include "core/comm/member.h"
 #include "core/comm/runtime.h"
 
@@ -47,10 +46,7 @@ class HostImpl final : public Host {
     return (*client)->InviteWorkers();
   }
 
-  void DriveBriefly(absl::FunctionRef<bool()> ready) override {
-    const BlockingScope scope;
-    runtime_.poller().Drive(ready, absl::Milliseconds(10));
-  }
+  std::weak_ptr<internal::Driver> driver() override { return DriverOf(runtime_.lease()); }
 
  private:
   absl::StatusOr<std::shared_ptr<Member>> MakeClient(GroupOptions options) {

@@ -7,7 +7,6 @@
 #include <string>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "core/base/future.h"
@@ -35,10 +34,9 @@ struct HostOptions {
   std::map<std::string, std::string> settings;
   // This Host's GPU, if it has one.
   std::shared_ptr<Device> device;
-  // Whether threads may spin briefly before they sleep, which is right only with a core to spare.
+  // See Poller::Options. Spinning is right only with a core to spare.
   bool spin = false;
-  // Whether threads that wait for results have a core of their own. See Poller::Options.
-  bool rely_on_volunteers = false;
+  absl::Duration patience = absl::ZeroDuration();
   // Called when another Host forms a Group with this one. Unset: such Groups are refused.
   HandlerFactory on_invited;
   // A caller that has not said who it is after this long is dropped.
@@ -83,9 +81,9 @@ class Host {
   virtual Future<std::shared_ptr<Group>> FormGroup(GroupOptions options,
                                                    HandlerFactory handler) = 0;
 
-  // Lets a thread that is about to sleep on a result drive the transports first, which spares a
-  // hand-off between threads. Returns when `ready` holds, or after a brief spin.
-  virtual void DriveBriefly(absl::FunctionRef<bool()> ready) = 0;
+  // Lets a thread that is about to sleep drive the transports first, which spares a hand-off
+  // between threads. It expires with the Host.
+  virtual std::weak_ptr<internal::Driver> driver() = 0;
 };
 
 }  // namespace weft::comm

@@ -355,11 +355,7 @@ void Member::Defer(absl::AnyInvocable<void()> work) {
   runtime->Defer([work = std::move(work), runtime]() mutable { work(); });
 }
 
-std::weak_ptr<internal::Driver> Member::driver() const {
-  const std::shared_ptr<Runtime> runtime = lease_.lock();
-  if (runtime == nullptr) return {};
-  return std::shared_ptr<internal::Driver>(runtime, &runtime->poller());
-}
+std::weak_ptr<internal::Driver> Member::driver() const { return DriverOf(lease_.lock()); }
 
 void Member::FormDeviceTeam(std::vector<int> ranks, DoneCallback done) {
   std::vector<std::shared_ptr<Channel>> channels;

@@ -17,8 +17,6 @@ namespace {
 
 // A few times what it costs to sleep and be woken.
 constexpr absl::Duration kSpin = absl::Microseconds(50);
-// For a volunteer with a core of its own: long enough to outlast a peer's page faults.
-constexpr absl::Duration kLongSpin = absl::Milliseconds(1);
 // Standing by, the background thread takes over once a nap has passed with no visit.
 constexpr timespec kNap = {.tv_nsec = 500'000};
 // A volunteer looks at the clock, and offers its core, once in this many polls.
@@ -61,7 +59,6 @@ absl::Status Poller::Add(plugin::Polling* source) {
     pthread_setname_np(thread_.native_handle(), "weft-poll");
   }
   added_.push_back(source);
-  has_sources_ = true;
   Wake();
   return absl::OkStatus();
 }
@@ -121,7 +118,7 @@ void Poller::Work() {
       // A volunteer does the job better: it is the one that wants the result.
       SpinUntil(kSpin, [&] { return volunteers_ > 0 || (worked = Progress()); });
     }
-    const bool stands_by = options_.rely_on_volunteers && visited_;
+    const bool stands_by = visited_;
     const bool armed = !worked && !stands_by && Arm();
     EndTurn();
     if (stands_by) StandBy();
@@ -152,7 +149,7 @@ void Poller::StandBy() {
 void Poller::Drive(absl::FunctionRef<bool()> ready, absl::Duration limit) {
   // With no core to use, the best that this thread can do is to sleep. Inside a job, it must leave
   // the other jobs to threads that hold nothing up.
-  if (!(options_.spin || options_.rely_on_volunteers) || is_volunteer) return;
+  if (options_.patience <= absl::ZeroDuration() || is_volunteer) return;
   is_volunteer = true;
   Deadline deadline(limit);
   while (true) {
@@ -173,7 +170,7 @@ void Poller::Drive(absl::FunctionRef<bool()> ready, absl::Duration limit) {
 
 Poller::Exit Poller::Volunteer(absl::FunctionRef<bool()> ready, Deadline& deadline,
                                bool* has_turn) {
-  Deadline patience(options_.rely_on_volunteers && has_sources_ ? kLongSpin : kSpin);
+  Deadline patience(options_.patience);
   while (true) {
     visited_.store(true, std::memory_order_relaxed);
     for (int i = 0; i < kPollsPerYield; ++i) {

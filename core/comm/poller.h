@@ -22,16 +22,15 @@ namespace weft::comm {
 //
 // A background thread sleeps on their descriptors, and a pool does the slow work. But a hand-off
 // between threads costs more than most transfers, so a thread that is waiting for a result anyway
-// may volunteer for both jobs. Thread-safe.
+// may volunteer for both jobs. Volunteers usually come back soon, so between their visits the
+// background thread only stands by: it takes over within a millisecond. Thread-safe.
 class Poller final : public internal::Driver {
  public:
   struct Options {
-    // There is a core to spare, so any thread looks for work a little longer before it sleeps.
+    // There is a core to spare, so the background thread looks for work a little before it sleeps.
     bool spin = false;
-    // Volunteers have a core of their own, and usually come back soon. They spin for longer, and
-    // between their visits the background thread only stands by: it takes over within a
-    // millisecond.
-    bool rely_on_volunteers = false;
+    // How long a volunteer goes on with nothing to do. Zero: there are no volunteers.
+    absl::Duration patience = absl::ZeroDuration();
   };
 
   // `pool` must outlive the Poller.
@@ -87,7 +86,6 @@ class Poller final : public internal::Driver {
   std::atomic<bool> turn_taken_ = false;
   std::vector<plugin::Polling*> sources_;
 
-  std::atomic<bool> has_sources_ = false;
   std::atomic<bool> visited_ = false;  // By a volunteer, since the background thread last looked.
   std::atomic<bool> stopping_ = false;
 };

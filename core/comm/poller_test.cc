@@ -11,7 +11,6 @@
 
 #include "core/base/testing.h"
 #include "core/base/wait_hook.h"
-#include "core/comm/test_cluster.h"
 
 namespace weft::comm {
 namespace {
@@ -50,7 +49,7 @@ class Source final : public plugin::Polling {
   std::atomic<bool> armed_ = false;
 };
 
-// The parameter is whether it relies on volunteers.
+// The parameter is whether the background thread spins.
 class PollerTest : public ::testing::TestWithParam<bool> {
  protected:
   void SetUp() override { ASSERT_OK(poller_.Add(&source_)); }
@@ -61,7 +60,7 @@ class PollerTest : public ::testing::TestWithParam<bool> {
 
   Source source_;
   ThreadPool pool_{1, "pool"};
-  Poller poller_{{.spin = !GetParam(), .rely_on_volunteers = GetParam()}, pool_};
+  Poller poller_{{.spin = GetParam(), .patience = absl::Microseconds(200)}, pool_};
 };
 
 TEST_P(PollerTest, AVolunteerDoesTheSlowWorkThatComesUpWhileItWaits) {
@@ -125,22 +124,25 @@ TEST_P(PollerTest, GoesQuietOnceTheVolunteersHaveGone) {
 INSTANTIATE_TEST_SUITE_P(, PollerTest, ::testing::Bool());
 
 // A volunteer may be given a long copy, which it must not make with an interpreter's lock.
-TEST(VolunteerTest, AHostsVolunteerIsInsideTheWaitHook) {
+TEST(VolunteerTest, AThreadThatWaitsForAFutureDrivesInsideTheWaitHook) {
   thread_local int depth = 0;
   struct Hook final : WaitHook {
     void* Suspend() override { return &++depth; }
     void Resume(void* /*token*/) override { --depth; }
     bool IsInterrupted(bool /*holds_lock*/) override { return false; }
   } hook;
-  TestCluster cluster(0, {.bootstrap = "inproc", .spin = true});
+  struct Finisher final : internal::Driver {
+    void Drive(absl::FunctionRef<bool()> /*ready*/, absl::Duration /*limit*/) override {
+      promise.Set(depth);
+    }
+    Promise<int> promise;
+  };
+  const auto driver = std::make_shared<Finisher>();
+  driver->promise = Promise<int>(driver);
   WaitHook* const previous = SetWaitHook(&hook);
-  int depth_inside = 0;
-  cluster.host(0)->DriveBriefly([&] {
-    depth_inside = depth;
-    return true;
-  });
+  const int depth_inside = driver->promise.future().Await().value_or(0);
   SetWaitHook(previous);
-  EXPECT_EQ(depth_inside, 1);
+  EXPECT_GT(depth_inside, 0);
   EXPECT_EQ(depth, 0);
 }
 

@@ -22,7 +22,7 @@ Runtime::Runtime(HostOptions options, Greeter greeter)
       greeter_(std::move(greeter)),
       incarnation_(Reader(RandomBytes(sizeof(uint64_t))).Get<uint64_t>() | 1),
       pool_(kPoolThreads, "weft-comm"),
-      poller_({options_.spin, options_.rely_on_volunteers}, pool_) {
+      poller_({options_.spin, options_.patience}, pool_) {
   auto ended = std::make_shared<Promise<>>();
   leases_ended_ = ended->future();
   own_lease_.reset(this, [ended](Runtime*) { ended->Set(absl::OkStatus()); });

@@ -104,6 +104,12 @@ class Runtime {
   Poller poller_;
 };
 
+// Whoever drives holds a lease meanwhile. `lease` may be null.
+inline std::weak_ptr<internal::Driver> DriverOf(const std::shared_ptr<Runtime>& lease) {
+  if (lease == nullptr) return {};
+  return std::shared_ptr<internal::Driver>(lease, &lease->poller());
+}
+
 }  // namespace weft::comm
 
 #endif  // CORE_COMM_RUNTIME_H_

@@ -55,6 +55,7 @@ std::array<std::pair<DType, RowLoop>, 7> ByType(const TypedLoops& loops) {
 }  // namespace
 
 absl::StatusOr<RowLoop> TypedLoops::For(DType dtype) const {
+  if (dtype == DType::kFloat32 && float32 != nullptr) return float32;
   for (const auto& [type, loop] : ByType(*this)) {
     if (type == dtype && loop != nullptr) return loop;
   }
@@ -108,6 +109,13 @@ absl::Status ComputeUnary(KernelContext& context, RowLoop loop, DType result,
 
 absl::Status ComputeBinary(KernelContext& context, RowLoop loop, DType result, const Tensor& b) {
   const Tensor& a = context.input(0);
+  if (a.size() <= kGrainElements && a.size() > 0 && a.shape() == b.shape()) {
+    // Broadcasting and sharing out would take longer than the arithmetic.
+    WEFT_ASSIGN_OR_RETURN(Tensor * out, context.AllocateOutputOver({0, 1}, 0, result, a.shape()));
+    const Operand operands[RowWalker::kMaxOperands] = {{a.data(), 1}, {b.data(), 1}};
+    loop(operands, out->mutable_data(), a.size());
+    return absl::OkStatus();
+  }
   WEFT_ASSIGN_OR_RETURN(Shape shape, BroadcastShapes(a.shape(), b.shape()));
   WEFT_ASSIGN_OR_RETURN(Tensor * out,
                         context.AllocateOutputOver({0, 1}, 0, result, std::move(shape)));

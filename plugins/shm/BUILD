@@ -14,16 +14,17 @@ weft_transport_plugin(
 cc_library(
     name = "system",
     srcs = [
-        "copy.cc",
         "shared_memory.cc",
         "socket.cc",
     ],
     hdrs = [
-        "copy.h",
         "shared_memory.h",
         "socket.h",
     ],
-    deps = ["//plugins/support"],
+    deps = [
+        "//core/base:copy",
+        "//plugins/support",
+    ],
 )
 
 cc_library(

@@ -7,7 +7,7 @@
 #include <thread>
 #include <vector>
 
-#include "plugins/shm/copy.h"
+#include "core/base/copy.h"
 #include "plugins/shm/test_host.h"
 
 namespace weft::plugin::shm {

@@ -4,7 +4,7 @@
 #include <string>
 #include <utility>
 
-#include "plugins/shm/copy.h"
+#include "core/base/copy.h"
 
 namespace weft::plugin::shm {
 namespace {

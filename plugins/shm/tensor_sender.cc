@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "plugins/shm/copy.h"
+#include "core/base/copy.h"
 
 namespace weft::plugin::shm {
 namespace {

@@ -30,6 +30,7 @@ cc_library(
     ],
     deps = [
         ":combine",
+        "//core/base:copy",
         "//core/base:status",
         "//core/base:units",
         "//core/comm:interface",

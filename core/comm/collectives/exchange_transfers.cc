@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/base/copy.h"
 #include "core/base/status.h"
+#include "core/base/units.h"
 #include "core/comm/collectives/exchange.h"
 #include "core/tensor/memory_pool.h"
 
@@ -14,6 +16,12 @@ namespace {
 const std::shared_ptr<Allocator>& ScratchPool() {
   static const auto* const pool = new std::shared_ptr<Allocator>(std::make_shared<MemoryPool>());
   return *pool;
+}
+
+// Exported memory was last in a peer's cache, from which an ordinary store must first take each
+// line.
+bool IsWorthStreaming(const Tensor& copy) {
+  return copy.storage()->arena() != 0 && copy.byte_size() >= 128 * kKiB;
 }
 
 }  // namespace
@@ -51,7 +59,7 @@ Exchange::Parcel Exchange::Pack(Tensor view, bool must_copy) {
     return {std::move(view), /*is_scratch=*/false};
   }
   Tensor copy = NewScratch(view.dtype(), view.size());
-  if (copy) std::ranges::copy(view.bytes(), copy.mutable_data());
+  if (copy) CopyBytes(copy.mutable_data(), view.data(), view.byte_size(), IsWorthStreaming(copy));
   return {std::move(copy)};
 }
 

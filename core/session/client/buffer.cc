@@ -11,8 +11,8 @@ bool HasFailed(const Future<>& status) { return status.is_ready() && !status.Awa
 
 }  // namespace
 
-Future<> StatusOf(const Future<Replies>& result) {
-  Promise<> promise;
+Future<> StatusOf(const Future<Replies>& result, const Epoch& epoch) {
+  Promise<> promise(epoch.driver());
   Future<> status = promise.future();
   result.OnReady([promise = std::move(promise)](const absl::StatusOr<Replies>& replies) mutable {
     promise.Set(replies.status());
@@ -46,7 +46,8 @@ std::shared_ptr<RemoteValue> RemoteValue::ResultOf(Epoch::Operation& operation, 
                                                    uint64_t name) const {
   const Future<Replies> result = operation.Seal();
   return std::make_shared<RemoteValue>(
-      Producer{producer_.cluster, producer_.epoch, result, StatusOf(result)}, worker, name);
+      Producer{producer_.cluster, producer_.epoch, result, StatusOf(result, *producer_.epoch)},
+      worker, name);
 }
 
 absl::StatusOr<std::shared_ptr<RemoteValue>> RemoteValue::Slice(protocol::Slice request) const {
@@ -93,10 +94,10 @@ Future<Tensor> RemoteValue::Fetch(Epoch::Options options) const {
   Forward(*operation, /*rank=*/producer_.cluster->size(), /*key=*/0);
   const Future<Tensor> arrival = operation->Recv(worker_, /*key=*/0, producer_.cluster->memory());
 
-  Promise<Tensor> promise;
+  Promise<Tensor> promise(producer_.epoch->driver());
   Future<Tensor> result = promise.future();
   // The step's own error, if it has one, says the most.
-  AllOf({produced, StatusOf(operation->Seal())})
+  AllOf({produced, StatusOf(operation->Seal(), *producer_.epoch)})
       .OnReady([promise = std::move(promise), arrival](const absl::Status& status) mutable {
         promise.Set(status.ok() ? arrival.Await() : status);
       });
@@ -109,7 +110,7 @@ namespace {
 
 absl::StatusOr<protocol::BufferType> AwaitType(const internal::RemoteValue& value) {
   const internal::RemoteValue::Producer& producer = value.producer();
-  WEFT_ASSIGN_OR_RETURN(const internal::Replies replies, producer.cluster->Await(producer.result));
+  WEFT_ASSIGN_OR_RETURN(const internal::Replies replies, producer.result.Await());
   for (const auto& [worker, reply] : *replies) {
     for (const protocol::BufferType& type : reply.buffers()) {
       if (type.buffer() == value.name() && DTypeFromNumber(type.dtype())) return type;
@@ -170,7 +171,7 @@ absl::StatusOr<Buffer> Buffer::Slice(const std::vector<Index>& indices) const {
 Future<Tensor> Buffer::TransferFromServerAsync() const { return value_->Fetch({}); }
 
 absl::StatusOr<Tensor> Buffer::TransferFromServer() const {
-  return value_->producer().cluster->Await(TransferFromServerAsync());
+  return TransferFromServerAsync().Await();
 }
 
 }  // namespace weft

@@ -131,7 +131,7 @@ absl::StatusOr<Buffer> Cluster::TransferToServer(Tensor tensor, int worker) cons
   operation.Send(worker, /*key=*/0, std::move(tensor));
   const Future<internal::Replies> result = operation.Seal();
   return Buffer(std::make_shared<internal::RemoteValue>(
-      internal::RemoteValue::Producer{state_, std::move(epoch), result, internal::StatusOf(result)},
+      internal::RemoteValue::Producer{state_, epoch, result, internal::StatusOf(result, *epoch)},
       worker, name));
 }
 

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "core/base/status.h"
-#include "core/base/topology.h"
 #include "core/base/wait_hook.h"
+#include "core/session/server/start_worker.h"
 
 namespace weft::internal {
 namespace {
@@ -35,7 +35,7 @@ absl::StatusOr<std::shared_ptr<ClusterState>> ClusterState::Create(ClusterOption
                                                                    comm::HostOptions host_options,
                                                                    Workers workers) {
   host_options.settings = options.settings;
-  host_options.spin = UsableCores() > 1;
+  host_options.patience = StepPatience();
   WEFT_ASSIGN_OR_RETURN(auto host, comm::Host::Create(std::move(host_options)));
   std::shared_ptr<ClusterState> state(
       new ClusterState(std::move(options), std::move(host), std::move(workers)),
@@ -90,13 +90,6 @@ absl::Status ClusterState::AllowModelRoot(const std::string& folder) {
   return workers_.processes ? workers_.processes->AllowModelRoot(folder) : absl::OkStatus();
 }
 
-void ClusterState::DriveBriefly(absl::FunctionRef<bool()> ready) const {
-  std::unique_lock lock(mutex_);
-  const std::shared_ptr<comm::Host> host = host_;
-  lock.unlock();
-  if (host != nullptr) host->DriveBriefly(ready);
-}
-
 absl::StatusOr<std::vector<protocol::WorkerReport>> ClusterState::AskForReports(
     Epoch& epoch, uint64_t program, absl::Duration timeout) const {
   WEFT_ASSIGN_OR_RETURN(
@@ -105,7 +98,7 @@ absl::StatusOr<std::vector<protocol::WorkerReport>> ClusterState::AskForReports(
   protocol::Request request;
   request.mutable_report()->set_program(program);
   for (int worker = 0; worker < size_; ++worker) operation.Request(worker, request);
-  WEFT_ASSIGN_OR_RETURN(const Replies replies, Await(operation.Seal()));
+  WEFT_ASSIGN_OR_RETURN(const Replies replies, operation.Seal().Await());
   std::vector<protocol::WorkerReport> reports;
   for (const auto& [worker, reply] : *replies) reports.push_back(reply.report());
   return reports;

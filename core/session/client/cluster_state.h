@@ -45,13 +45,6 @@ class ClusterState {
   // Lets the workers that this process started open files under `folder`.
   absl::Status AllowModelRoot(const std::string& folder);
 
-  // Waits for `future`, driving the transports first.
-  template <typename T>
-  typename Future<T>::Result Await(const Future<T>& future) const {
-    if (!future.is_ready()) DriveBriefly([&] { return future.is_ready(); });
-    return future.Await();
-  }
-
   // Each worker's report, in order, with the edges of `program` if that is not 0.
   absl::StatusOr<std::vector<protocol::WorkerReport>> AskForReports(
       Epoch& epoch, uint64_t program = 0, absl::Duration timeout = absl::InfiniteDuration()) const;
@@ -60,7 +53,6 @@ class ClusterState {
 
  private:
   ClusterState(ClusterOptions options, std::shared_ptr<comm::Host> host, Workers workers);
-  void DriveBriefly(absl::FunctionRef<bool()> ready) const;
 
   const ClusterOptions options_;
   const std::shared_ptr<MemoryPool> memory_ = std::make_shared<MemoryPool>();

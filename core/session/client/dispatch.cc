@@ -27,7 +27,7 @@ absl::StatusOr<Dispatch> Dispatch::Begin(const Deployment& deployment, std::stri
                                                         .cancellation = options.cancellation,
                                                     }));
   RemoteValue::Producer producer{deployment.cluster(), deployment.epoch(), operation.result(),
-                                 StatusOf(operation.result())};
+                                 StatusOf(operation.result(), *deployment.epoch())};
   return Dispatch(std::move(operation), std::move(producer));
 }
 

@@ -60,8 +60,7 @@ absl::StatusOr<Epoch::Operation> Epoch::Begin(const Options& options) {
   if (options.is_step) WEFT_RETURN_IF_ERROR(AwaitAdmission(options, lock));
   WEFT_RETURN_IF_ERROR(end_cause_);
   const uint64_t id = ++last_id_;
-  Pending& pending = pending_[id];
-  pending.options = options;
+  Pending& pending = pending_.try_emplace(id, options, Promise<Replies>(driver_)).first->second;
   steps_in_flight_ += options.is_step ? 1 : 0;
   Operation operation(shared_from_this(), id, pending.promise.future());
   lock.unlock();
@@ -283,7 +282,7 @@ void Epoch::Operation::Request(int worker, protocol::Request request) {
 }
 
 Future<> Epoch::Operation::Send(int worker, uint64_t key, Tensor tensor) {
-  Promise<> promise;
+  Promise<> promise(epoch_->driver_);
   Future<> sent = promise.future();
   epoch_->AddPart(id_);
   epoch_->group_->Send(
@@ -297,7 +296,7 @@ Future<> Epoch::Operation::Send(int worker, uint64_t key, Tensor tensor) {
 
 Future<Tensor> Epoch::Operation::Recv(int worker, uint64_t key,
                                       std::shared_ptr<Allocator> allocator) {
-  Promise<Tensor> promise;
+  Promise<Tensor> promise(epoch_->driver_);
   Future<Tensor> received = promise.future();
   epoch_->AddPart(id_);
   epoch_->group_->Recv(worker, {id_, key}, {.allocator = std::move(allocator)},

@@ -77,6 +77,9 @@ class Epoch final : public comm::GroupHandler, public std::enable_shared_from_th
 
   comm::Group& group() const { return *group_; }
 
+  // For the Promises of what a user may wait for.
+  const std::weak_ptr<Driver>& driver() const { return driver_; }
+
   // A number that is unique in this epoch, and never 0: for a program or a buffer.
   uint64_t NewName() { return ++last_name_; }
 
@@ -118,6 +121,7 @@ class Epoch final : public comm::GroupHandler, public std::enable_shared_from_th
   Pending* Find(uint64_t id);
 
   const std::shared_ptr<comm::Group> group_;
+  const std::weak_ptr<Driver> driver_ = group_->driver();
   const int max_steps_;
   Timer& timer_;
   std::atomic<uint64_t> last_name_ = 0;

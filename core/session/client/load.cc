@@ -113,7 +113,7 @@ absl::StatusOr<Replies> ModelLoader::SendStages() const {
     prepare.set_optimize(options_.optimize);
     operation.Request(worker, std::move(request));
   }
-  return cluster_.Await(operation.Seal());
+  return operation.Seal().Await();
 }
 
 absl::Status ModelLoader::Vote() const {
@@ -125,7 +125,7 @@ absl::Status ModelLoader::Vote() const {
         parts_.plan.stages[worker % stage_count()].activation_bytes);
     operation.Request(worker, std::move(request));
   }
-  return cluster_.Await(operation.Seal()).status();
+  return operation.Seal().Await().status();
 }
 
 // An operation of its own, so that nothing can make one worker fail before it has joined.
@@ -135,7 +135,7 @@ absl::Status ModelLoader::FormDeviceTeam() const {
   request.mutable_form_team()->mutable_ranks()->Add(options_.devices.begin(),
                                                     options_.devices.end());
   for (const int worker : options_.devices) operation.Request(worker, request);
-  return cluster_.Await(operation.Seal()).status();
+  return operation.Seal().Await().status();
 }
 
 absl::StatusOr<Replies> ModelLoader::Prepare() const {
@@ -168,7 +168,7 @@ absl::StatusOr<Plan> ModelLoader::Compile(const Replies& prepared) const {
     operation.Fail(std::move(sent));
     break;
   }
-  WEFT_ASSIGN_OR_RETURN(const Replies compiled, cluster_.Await(operation.Seal()));
+  WEFT_ASSIGN_OR_RETURN(const Replies compiled, operation.Seal().Await());
   Plan plan = parts_.plan;
   for (const auto& [worker, reply] : *compiled) {
     if (worker < stage_count() && reply.has_placement()) {

@@ -11,7 +11,7 @@
 namespace weft::internal {
 
 // The status of an operation, without its replies.
-Future<> StatusOf(const Future<Replies>& result);
+Future<> StatusOf(const Future<Replies>& result, const Epoch& epoch);
 
 // What the copies of a Buffer share. Destroying it frees the buffer on its worker.
 class RemoteValue {

@@ -162,7 +162,7 @@ absl::StatusOr<std::vector<Tensor>> Session::State::Fetch(const std::vector<Buff
   }
   std::vector<Tensor> outputs;
   for (const Future<Tensor>& fetch : fetches) {
-    WEFT_ASSIGN_OR_RETURN(outputs.emplace_back(), deployment->cluster()->Await(fetch));
+    WEFT_ASSIGN_OR_RETURN(outputs.emplace_back(), fetch.Await());
   }
   return outputs;
 }

@@ -23,6 +23,11 @@ absl::Status CheckGroup(int size, const GroupOptions& options) {
   return absl::OkStatus();
 }
 
+absl::Duration PatienceFor(int size) {
+  // Long enough to outlast a peer's page faults.
+  return UsableCores() >= size ? absl::Milliseconds(1) : absl::ZeroDuration();
+}
+
 std::string DescribeRank(int rank, std::string_view address) {
   return absl::StrCat("rank ", rank, " (", address, ")");
 }
@@ -115,7 +120,7 @@ absl::StatusOr<std::vector<Group>> FormLocalGroup(int size, const GroupOptions& 
                             .listen = needs_ports ? "127.0.0.1:0" : "thread",
                             .settings = options.settings,
                             .spin = UsableCores() >= 2 * size,
-                            .rely_on_volunteers = UsableCores() >= size,
+                            .patience = PatienceFor(size),
                             .on_invited = std::bind_front(&Seat::Take, seats.back())}));
     addresses.push_back(hosts.back()->address());
   }

@@ -20,6 +20,9 @@ inline constexpr int kMaxRanks = 512;
 
 absl::Status CheckGroup(int size, const GroupOptions& options);
 
+// See HostOptions. A rank's waiting thread spins only if each rank may have a core.
+absl::Duration PatienceFor(int size);
+
 // "rank 1 (192.0.2.7:7070)".
 std::string DescribeRank(int rank, std::string_view address);
 

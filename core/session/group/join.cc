@@ -162,7 +162,7 @@ absl::StatusOr<Group> JoinGroup(int rank, int size, const std::string& master,
   comm::HostOptions host_options{.listen = master,
                                  .settings = options.settings,
                                  .spin = UsableCores() >= 2 * size,
-                                 .rely_on_volunteers = UsableCores() >= size};
+                                 .patience = PatienceFor(size)};
   if (rank > 0) {
     WEFT_ASSIGN_OR_RETURN(const std::string own_host, OwnHostTowards(address));
     host_options.listen = own_host + ":0";

@@ -13,6 +13,10 @@ namespace weft::internal {
 absl::StatusOr<std::unique_ptr<Worker>> StartWorker(WorkerOptions options, comm::HostOptions host,
                                                     int turn = 0);
 
+// See HostOptions. For a client and its workers: longer than the gaps between the requests of a
+// step.
+absl::Duration StepPatience();
+
 }  // namespace weft::internal
 
 #endif  // CORE_SESSION_SERVER_START_WORKER_H_

@@ -39,11 +39,16 @@ class WorkerImpl final : public Worker {
 
   absl::Status Listen(comm::HostOptions options) {
     options.spin = UsableCores() > 2 * resources_.compute.size();
+    options.patience = internal::StepPatience();
     options.device = resources_.device;
     options.on_invited = [this](std::shared_ptr<comm::Group> group) {
       return std::make_shared<internal::Service>(std::move(group), resources_, hosted_, lease_);
     };
     WEFT_ASSIGN_OR_RETURN(host_, comm::Host::Create(std::move(options)));
+    // The next request then needs no hand-off from the polling thread.
+    resources_.compute.WhenIdle([weak = host_->driver()](absl::FunctionRef<bool()> has_work) {
+      if (const auto driver = weak.lock()) driver->Drive(has_work, absl::InfiniteDuration());
+    });
     return absl::OkStatus();
   }
 
@@ -83,6 +88,10 @@ absl::StatusOr<std::unique_ptr<Worker>> internal::StartWorker(WorkerOptions opti
 absl::StatusOr<std::unique_ptr<Worker>> Worker::Start(WorkerOptions options) {
   WEFT_RETURN_IF_ERROR(CheckListenAddress(options));
   return internal::StartWorker(std::move(options), {});
+}
+
+absl::Duration internal::StepPatience() {
+  return UsableCores() > 1 ? absl::Microseconds(200) : absl::ZeroDuration();
 }
 
 }  // namespace weft

@@ -118,7 +118,7 @@ absl::Status Tape::Backward(const std::vector<Buffer>& roots,
                         Dispatch::Begin(*pass.deployment(), "the backward pass", options));
   pass.Start(dispatch, *lease);
   lease.reset();
-  absl::Status status = pass.deployment()->cluster()->Await(dispatch.Seal());
+  absl::Status status = dispatch.Seal().Await();
 
   lock.lock();
   failure_ = status;

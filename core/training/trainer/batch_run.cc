@@ -40,7 +40,7 @@ absl::StatusOr<Evaluation> BatchRun::Run(std::string description, const RunOptio
       fetches.push_back(dispatch.Fetch(outputs.at(name)));
     }
   }
-  WEFT_RETURN_IF_ERROR(deployment_->cluster()->Await(dispatch.Seal()));
+  WEFT_RETURN_IF_ERROR(dispatch.Seal().Await());
   for (const Future<Tensor>& fetch : fetches) {
     WEFT_ASSIGN_OR_RETURN(results->emplace_back(), fetch.Await());
   }
@@ -59,7 +59,7 @@ absl::Status BatchRun::SendPasses(Dispatch& dispatch) {
     if (context_ != nullptr) SendBackward(dispatch, turn.stage, turn.micro_batch);
     if (turn.stage > 0 || turn.micro_batch < kMicroBatchesAhead) continue;
     for (const Totals& totals : totals_[turn.micro_batch - kMicroBatchesAhead]) {
-      WEFT_RETURN_IF_ERROR(deployment_->cluster()->Await(totals.tensor).status());
+      WEFT_RETURN_IF_ERROR(totals.tensor.Await().status());
     }
   }
   return absl::OkStatus();

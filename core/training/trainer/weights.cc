@@ -131,7 +131,7 @@ absl::StatusOr<std::vector<Buffer>> Weights::Read() const {
   WEFT_ASSIGN_OR_RETURN(Dispatch dispatch,
                         Dispatch::Begin(deployment(), "reading the parameters", {}));
   const NamedBuffers outputs = dispatch.Run(*read_, /*replica=*/0, {});
-  WEFT_RETURN_IF_ERROR(deployment().cluster()->Await(dispatch.Seal()));
+  WEFT_RETURN_IF_ERROR(dispatch.Seal().Await());
   std::vector<Buffer> buffers;
   buffers.reserve(entries_.size());
   for (size_t entry = 0; entry < entries_.size(); ++entry) {
@@ -160,7 +160,7 @@ absl::Status Weights::ShareTied() const {
   for (int replica = 0; replica < deployment().replicas(); ++replica) {
     dispatch.Run(*share_, replica, {});
   }
-  return deployment().cluster()->Await(dispatch.Seal());
+  return dispatch.Seal().Await();
 }
 
 }  // namespace weft::internal

@@ -1,4 +1,4 @@
-#include "plugins/shm/copy.h"
+#include "core/base/copy.h"
 
 #include <algorithm>
 #include <cstdint>
@@ -8,14 +8,13 @@
 #include <emmintrin.h>
 #endif
 
-#include "plugins/support/system.h"
-
-namespace weft::plugin::shm {
+namespace weft {
 
 void CopyBytes(std::byte* to, const std::byte* from, size_t size, bool streaming) {
   size_t copied = 0;
 #if defined(__SSE2__)
   if (streaming) {
+    constexpr size_t kCacheLine = 64;
     // Streaming stores are fast only when they fill whole cache lines.
     copied = std::min<size_t>(size, -reinterpret_cast<uintptr_t>(to) % kCacheLine);
     std::memcpy(to, from, copied);
@@ -37,4 +36,4 @@ void CopyBytes(std::byte* to, const std::byte* from, size_t size, bool streaming
   std::memcpy(to + copied, from + copied, size - copied);
 }
 
-}  // namespace weft::plugin::shm
+}  // namespace weft
