@@ -6,16 +6,22 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any
 
 # Before `onnx`: see "Building and testing" in docs/python.md.
 import tensorweft as tw
 import tensorweft.backend
 
 # isort: split
+import numpy.typing as npt
 import onnx
+from onnx.backend.test.case.test_case import TestCase
 from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
+
+Tensors = list[npt.NDArray[Any]]
 
 # For one case, on a busy machine.
 PATIENCE = 120
@@ -28,16 +34,21 @@ class Outcome:
     message: str = ""
 
 
-def load(kind):
+def load(kind: str) -> dict[str, TestCase]:
     """The cases of a kind such as "node", by name."""
     return {case.name: case for case in sorted(load_model_tests(kind=kind), key=lambda c: c.name)}
 
 
-def model_of(case):
-    return onnx.load(Path(case.model_dir, "model.onnx"))
+def folder_of(case: TestCase) -> Path:
+    assert case.model_dir is not None
+    return Path(case.model_dir)
 
 
-def unsupported_types(graph):
+def model_of(case: TestCase) -> onnx.ModelProto:
+    return onnx.load(folder_of(case) / "model.onnx")
+
+
+def unsupported_types(graph: onnx.GraphProto) -> set[str]:
     """Those among the graph's inputs and outputs, such as "string" and "sequence"."""
     found = set()
     for value in [*graph.input, *graph.output]:
@@ -49,19 +60,19 @@ def unsupported_types(graph):
     return found
 
 
-def tensors(folder, stem):
+def tensors(folder: Path, stem: str) -> Tensors:
     count = len(list(folder.glob(f"{stem}_*.pb")))
     protos = (onnx.load_tensor(folder / f"{stem}_{i}.pb") for i in range(count))
     return [onnx.numpy_helper.to_array(proto) for proto in protos]
 
 
-def data_sets(case):
-    folders = sorted(Path(case.model_dir).glob("test_data_set_*"))
+def data_sets(case: TestCase) -> list[tuple[Tensors, Tensors]]:
+    folders = sorted(folder_of(case).glob("test_data_set_*"))
     assert folders
     return [(tensors(folder, "input"), tensors(folder, "output")) for folder in folders]
 
 
-def run_case(case):
+def run_case(case: TestCase) -> Outcome:
     try:
         prepared = tw.backend.prepare(model_of(case))
     except tw.Error as error:
@@ -76,7 +87,7 @@ def run_case(case):
     return Outcome("passed")
 
 
-def _serve(module, name, items, pipe):
+def _serve(module: str, name: str, items: Sequence[object], pipe: Connection) -> None:
     function = getattr(importlib.import_module(module), name)
     for item in items:
         pipe.send(function(item))
@@ -86,7 +97,7 @@ def run_apart(function: Callable[..., Outcome], items: Sequence[object]) -> list
     """Maps `function` over `items` in a child process, and in a new one after each crash."""
     context = multiprocessing.get_context("spawn")
     module = function.__module__.rpartition(".")[2]  # pytest's name for it may not be importable.
-    outcomes = []
+    outcomes: list[Outcome] = []
     while len(outcomes) < len(items):
         ours, theirs = context.Pipe(duplex=False)
         rest = items[len(outcomes) :]
