@@ -111,8 +111,7 @@ class MatMul final : public Kernel {
     const Tensor& addend = context.input(fused::kAddendInput);
 
     // The primitive does as many of the later steps as it can. Separate passes do the rest.
-    const bool use_primitive =
-        packed_ || (options_.suits_primitive && options_.transpose_b && B(context).size() > 0);
+    const bool use_primitive = packed_ || PrimitiveReadsInPlace(context.input(0), B(context));
     Epilogue epilogue;
     if (use_primitive && (!bias || IsRowOf(bias, shape))) {
       epilogue = {static_cast<bool>(bias), options_.activation, addend && addend.shape() == shape};
@@ -146,6 +145,15 @@ class MatMul final : public Kernel {
   static bool IsRowOf(const Tensor& bias, const Shape& shape) {
     return bias.rank() >= 1 && bias.rank() <= shape.size() && bias.size() == shape.back() &&
            bias.shape().back() == shape.back();
+  }
+
+  // oneDNN's GEMM walks down the columns of a plain B, at half its speed if the length of a row
+  // makes those share a few of the cache's sets. Its primitive does not.
+  bool PrimitiveReadsInPlace(const Tensor& a, const Tensor& b) const {
+    constexpr int64_t kAliasingColumns = 256;
+    if (!options_.suits_primitive || b.size() == 0) return false;
+    return options_.transpose_b ||
+           (b.rank() == 2 && b.dim(1) % kAliasingColumns == 0 && a.size() > b.dim(0));
   }
 
   absl::Status ComputePlainly(KernelContext& context) const {
@@ -197,8 +205,10 @@ class MatMul final : public Kernel {
     const int64_t rows = y.size() / columns;
     const auto create = [&]() -> absl::StatusOr<Primitive> {
       if (packed_) return MakePrimitive(rows, depth, columns, packed_->layout, epilogue);
-      WEFT_ASSIGN_OR_RETURN(const Layout transposed, MakeLayout({{depth, columns}}, dnnl_ba));
-      return MakePrimitive(rows, depth, columns, transposed, epilogue);
+      WEFT_ASSIGN_OR_RETURN(
+          const Layout layout,
+          MakeLayout({{depth, columns}}, options_.transpose_b ? dnnl_ba : dnnl_ab));
+      return MakePrimitive(rows, depth, columns, layout, epilogue);
     };
     Shape key = {rows,
                  depth,
