@@ -26,9 +26,6 @@ class System:
     wrap: Callable[[Any], Any] = lambda array: array
 
 
-# Each system's calls go through one lambda, so that none gains by needing no adapter.
-
-
 def weft() -> System:
     import tensorweft as tw
 
