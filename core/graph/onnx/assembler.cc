@@ -182,11 +182,13 @@ bool Assembler::Upgrade(Node& node) {
   absl::StatusOr<Tensor> input = UpgradeOldNode(node);
   if (!input.ok()) {
     NoteUnsupported(node, std::string(input.status().message()));
-  } else if (*input) {
+    return false;
+  }
+  if (*input) {
     node.inputs.push_back(
         AddValue({{value_names_.Invent(node.name + "/attribute")}, Weight::Of(*std::move(input))}));
   }
-  return input.ok();
+  return true;
 }
 
 ValueId Assembler::Define(const std::string& name, const Node& producer, Scope& scope) {
