@@ -17,7 +17,6 @@ WEFT_CONFORMANCE_SUITE(Tcp, {.transport = "tcp"});
 namespace weft::plugin::tcp {
 namespace {
 
-using conformance::Block;
 using conformance::Outcome;
 using conformance::TestHost;
 using testing::Eventually;
