@@ -125,6 +125,7 @@ cc_library(
 
 cc_test(
     name = "comm_test",
+    timeout = "long",  # For the sanitizers.
     srcs = [
         "device_test.cc",
         "flow_test.cc",

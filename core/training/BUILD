@@ -83,6 +83,7 @@ cc_library(
 
 cc_test(
     name = "threads_test",
+    timeout = "long",  # For the sanitizers.
     args = ["--gtest_filter=Threads*"],
     deps = [
         ":cases",

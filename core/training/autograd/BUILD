@@ -45,6 +45,7 @@ cc_library(
 
 cc_test(
     name = "threads_test",
+    timeout = "long",  # For the sanitizers.
     args = ["--gtest_filter=Threads*"],
     deps = [":cases"],
 )
@@ -52,6 +53,7 @@ cc_test(
 # Processes find each other through gRPC, which is not built for ThreadSanitizer.
 cc_test(
     name = "processes_test",
+    timeout = "long",  # For the sanitizers.
     args = ["--gtest_filter=-Threads*"],
     tags = ["notsan"],
     deps = [":cases"],

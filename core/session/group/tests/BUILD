@@ -23,6 +23,7 @@ cc_library(
 
 cc_test(
     name = "group_test",
+    timeout = "long",  # For the sanitizers.
     data = [
         "//plugins/shm:plugin",
         "//plugins/tcp:plugin",
