@@ -258,8 +258,18 @@ TEST_P(TrainerTest, PeakMemoryDoesNotGrowWithTheMicroBatches) {
     return std::vector{StatsOf(cluster, 0).peak_bytes_in_use,
                        StatsOf(cluster, 1).peak_bytes_in_use};
   };
-  const std::vector<uint64_t> few = peaks(4 * kRows, 4);
-  const std::vector<uint64_t> many = peaks(32 * kRows, 32);
+  // A thread that is preempted as it hands a tensor on holds that for longer. This only ever adds
+  // to a peak, and by chance, while growth would show in every trial.
+  const auto least_peaks = [&](int micro_batches) {
+    std::vector<uint64_t> least = peaks(micro_batches * kRows, micro_batches);
+    for (int trial = 1; trial < 8; ++trial) {
+      std::ranges::transform(least, peaks(micro_batches * kRows, micro_batches), least.begin(),
+                             std::ranges::min);
+    }
+    return least;
+  };
+  const std::vector<uint64_t> few = least_peaks(4);
+  const std::vector<uint64_t> many = least_peaks(32);
   const std::vector<uint64_t> whole = peaks(32 * kRows, 1);
   for (const int stage : {0, 1}) {
     EXPECT_GT(few[stage], kActivationBytes);
