@@ -35,14 +35,14 @@ INSTANTIATE_TEST_SUITE_P(Threads, TrainerTest, ::testing::Values(ClusterKind{fal
                          ::testing::PrintToStringParamName());
 
 // A chain of layers of the given widths, of which those from `split` on are on a second stage.
-Model Chain(const std::vector<int>& widths, size_t split) {
+Model Chain(const std::vector<int>& widths, size_t split, const std::string& activation = "Tanh") {
   GraphBuilder builder;
   auto y = builder.Input("x", DType::kFloat32, {"batch", widths[0]});
   for (size_t i = 0; i + 1 < widths.size(); ++i) {
     const GraphBuilder::NodeOptions stage = {.stage = i < split ? 0 : 1};
     const auto w = builder.Initializer(absl::StrCat("w", i),
                                        Noise({widths[i], widths[i + 1]}, static_cast<int>(i)));
-    y = builder.Op("Tanh", {builder.Op("MatMul", {y, w}, {}, stage)}, {}, stage);
+    y = builder.Op(activation, {builder.Op("MatMul", {y, w}, {}, stage)}, {}, stage);
   }
   builder.Output("y", y);
   return builder.Build().value();
@@ -251,25 +251,18 @@ TEST_P(TrainerTest, PeakMemoryDoesNotGrowWithTheMicroBatches) {
   const auto peaks = [](int64_t rows, int micro_batches) {
     // With no limit, a worker's pool may lend, and count, a larger block than was asked for.
     const Cluster cluster = MakeCluster(2, {.memory_limit = kGiB});
-    const Trainer trainer = Trainer::Create(Chain({kWide, 2, kWide, 2, kWide, 2}, 3), cluster,
-                                            {.loss = Loss::kMse, .micro_batches = micro_batches})
-                                .value();
+    // Part of Tanh's gradient may be computed before or after the next stage's gradient arrives, so
+    // chance would choose between two peaks. Neg's has no such part.
+    const Trainer trainer =
+        Trainer::Create(Chain({kWide, 2, kWide, 2, kWide, 2}, 3, "Neg"), cluster,
+                        {.loss = Loss::kMse, .micro_batches = micro_batches})
+            .value();
     EXPECT_OK(trainer.Step({{"x", Noise({rows, kWide}, 0)}}, Noise({rows, 2}, 1)));
     return std::vector{StatsOf(cluster, 0).peak_bytes_in_use,
                        StatsOf(cluster, 1).peak_bytes_in_use};
   };
-  // A thread that is preempted as it hands a tensor on holds that for longer. This only ever adds
-  // to a peak, and by chance, while growth would show in every trial.
-  const auto least_peaks = [&](int micro_batches) {
-    std::vector<uint64_t> least = peaks(micro_batches * kRows, micro_batches);
-    for (int trial = 1; trial < 8; ++trial) {
-      std::ranges::transform(least, peaks(micro_batches * kRows, micro_batches), least.begin(),
-                             std::ranges::min);
-    }
-    return least;
-  };
-  const std::vector<uint64_t> few = least_peaks(4);
-  const std::vector<uint64_t> many = least_peaks(32);
+  const std::vector<uint64_t> few = peaks(4 * kRows, 4);
+  const std::vector<uint64_t> many = peaks(32 * kRows, 32);
   const std::vector<uint64_t> whole = peaks(32 * kRows, 1);
   for (const int stage : {0, 1}) {
     EXPECT_GT(few[stage], kActivationBytes);
