@@ -1,5 +1,6 @@
 """One of PyTorch's two ranks. Usage: pytorch.py replicas|autograd|start"""
 
+import atexit
 import os
 import sys
 from typing import Any
@@ -15,6 +16,7 @@ TAIL = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 10))
 
 def replicas(rank: int) -> None:
     distributed.init_process_group("gloo")
+    atexit.register(distributed.destroy_process_group)
     layers = nn.Linear(784, 1024), nn.ReLU(), nn.Linear(1024, 1024), nn.ReLU(), nn.Linear(1024, 10)
     # Gradients that are views of the buckets save DDP a copy each way.
     model = nn.parallel.DistributedDataParallel(
@@ -61,6 +63,7 @@ def remote_autograd(rank: int) -> None:
 
 def start(rank: int) -> None:
     distributed.init_process_group("gloo")
+    atexit.register(distributed.destroy_process_group)
     value = torch.ones(1)
     if rank == 0:
         distributed.send(value + 1, 1)

@@ -5,6 +5,7 @@ Usage: ranks.py weft|mpi|gloo transfer|all-reduce [TRANSPORT]
 Every system gets the same NumPy arrays, and the same loop.
 """
 
+import atexit
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -57,6 +58,7 @@ def gloo() -> System:
     from torch import distributed
 
     distributed.init_process_group("gloo")
+    atexit.register(distributed.destroy_process_group)
     return System(
         distributed.get_rank(),
         distributed.get_world_size(),
