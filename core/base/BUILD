@@ -33,6 +33,7 @@ cc_library(
         "future.h",
         "wait_hook.h",
     ],
+    implementation_deps = [":fork"],
     deps = ["@conda//:abseil"],
 )
 
@@ -69,6 +70,16 @@ cc_library(
     srcs = ["units.cc"],
     hdrs = ["units.h"],
     deps = [":status"],
+)
+
+cc_library(
+    name = "size_limits",
+    srcs = ["size_limits.cc"],
+    hdrs = ["size_limits.h"],
+    deps = [
+        ":status",
+        "@conda//:protobuf",
+    ],
 )
 
 cc_library(
@@ -151,6 +162,7 @@ cc_test(
     srcs = [
         "future_test.cc",
         "sharded_map_test.cc",
+        "size_limits_test.cc",
         "system_test.cc",
         "threads_test.cc",
         "wait_hook_test.cc",
@@ -160,6 +172,7 @@ cc_test(
         ":future",
         ":parallel_for_suite",
         ":sharded_map",
+        ":size_limits",
         ":testing",
         ":threads",
         ":topology",
@@ -185,5 +198,16 @@ cc_test(
 cc_library(
     name = "sharded_map",
     hdrs = ["sharded_map.h"],
+    deps = ["@conda//:abseil"],
+)
+
+cc_library(
+    name = "fork",
+    srcs = ["fork.cc"],
+    hdrs = ["fork.h"],
+    visibility = [
+        "//core:__subpackages__",
+        "//python/binding:__pkg__",
+    ],
     deps = ["@conda//:abseil"],
 )

@@ -2,10 +2,22 @@
 
 #include <chrono>
 
+#include "core/base/fork.h"
 #include "core/base/wait_hook.h"
 
 namespace weft {
 namespace internal {
+namespace {
+
+// What an inherited driver was to bring about will never happen in this process, and running it
+// would take the parent's messages.
+absl::Status CheckWait(const std::weak_ptr<Driver>& driver) {
+  if (!IsFork()) return absl::OkStatus();
+  const auto origin = std::dynamic_pointer_cast<const Origin>(driver.lock());
+  return origin != nullptr ? origin->Check() : absl::OkStatus();
+}
+
+}  // namespace
 
 void Event::Fire() {
   std::vector<absl::AnyInvocable<void()>> callbacks;
@@ -37,7 +49,8 @@ bool Event::Drive(absl::Duration limit) const {
 }
 
 bool Event::Wait(absl::Duration timeout) {
-  if (fired()) return true;
+  // A wait that is refused is over too, and Await says why.
+  if (fired() || !CheckWait(driver_).ok()) return true;
   const BlockingScope scope;
   if (timeout <= absl::ZeroDuration() || driver_.expired()) return Sleep(timeout);
   const auto start = std::chrono::steady_clock::now();
@@ -57,6 +70,7 @@ bool Event::Sleep(absl::Duration timeout) {
 
 absl::Status Event::Await() {
   if (fired()) return absl::OkStatus();
+  if (absl::Status refusal = CheckWait(driver_); !refusal.ok()) return refusal;
   return WaitInterruptibly(absl::InfiniteDuration(),
                            [this](absl::Duration slice) { return Wait(slice); })
       .status();
@@ -78,6 +92,11 @@ Future<> AllOf(std::vector<Future<>> futures) {
   const auto join = std::make_shared<Join>();
   join->statuses.resize(futures.size());
   for (size_t i = 0; i < futures.size(); ++i) {
+    // One that was pending at a fork would run no callback, but it refuses a wait.
+    if (internal::IsFork() && futures[i].WaitFor(absl::ZeroDuration())) {
+      join->statuses[i] = futures[i].Await();
+      continue;
+    }
     futures[i].OnReady([join, i](const absl::Status& status) { join->statuses[i] = status; });
   }
   return join->promise.future();

@@ -2,12 +2,14 @@
 cc_library(
     name = "flow",
     srcs = [
+        "backlog.cc",
         "frames.cc",
         "inbox.cc",
         "outbox.cc",
         "parting.cc",
     ],
     hdrs = [
+        "backlog.h",
         "frames.h",
         "inbox.h",
         "outbox.h",
@@ -20,6 +22,29 @@ cc_library(
         "//core/base:status",
         "//core/tensor:device",
         "//core/transport/sdk",
+    ],
+)
+
+# What hosts say over the control channel, and who may say it: no threads, locks or transports.
+cc_library(
+    name = "control",
+    srcs = [
+        "control.cc",
+        "gate.cc",
+        "lobby.cc",
+    ],
+    hdrs = [
+        "control.h",
+        "gate.h",
+        "lobby.h",
+    ],
+    visibility = [
+        "//core/session:__pkg__",
+        "//tools/fuzz:__pkg__",
+    ],
+    deps = [
+        ":flow",
+        "@conda//:crypto",
     ],
 )
 
@@ -47,11 +72,11 @@ cc_library(
         "channel_receive.cc",
         "channel_send.cc",
         "connection.cc",
-        "control.cc",
         "handshake.cc",
         "loaded_transport.cc",
         "member.cc",
         "poller.cc",
+        "reroute.cc",
         "runtime.cc",
         "selection.cc",
         "team.cc",
@@ -59,7 +84,6 @@ cc_library(
     hdrs = [
         "channel.h",
         "connection.h",
-        "control.h",
         "liveness.h",
         "loaded_transport.h",
         "member.h",
@@ -70,8 +94,10 @@ cc_library(
         "team.h",
     ],
     deps = [
+        ":control",
         ":flow",
         "//core/base:file",
+        "//core/base:fork",
         "//core/base:threads",
         "//core/base:units",
         "//core/tensor:memory_pool",
@@ -90,6 +116,7 @@ cc_library(
     visibility = [
         ":__subpackages__",
         "//core/session:__subpackages__",
+        "//core/simulation:__pkg__",
     ],
     deps = [":internal"],
 )
@@ -104,6 +131,15 @@ cc_library(
         ":comm",
         "//core/base:testing",
     ],
+)
+
+cc_library(
+    name = "fragile_transport",
+    testonly = True,
+    srcs = ["fragile_transport.cc"],
+    hdrs = ["fragile_transport.h"],
+    visibility = ["//core:__subpackages__"],
+    deps = ["//core/transport:registry"],
 )
 
 # A library, so that it is compiled once for the two tests below.
@@ -127,8 +163,12 @@ cc_test(
     name = "comm_test",
     timeout = "long",  # For the sanitizers.
     srcs = [
+        "access_test.cc",
+        "backlog_test.cc",
         "device_test.cc",
+        "failover_test.cc",
         "flow_test.cc",
+        "gate_test.cc",
         "host_test.cc",
         "poller_test.cc",
     ],
@@ -139,6 +179,7 @@ cc_test(
     env = {"COMM_TEST_TRANSPORTS": "inproc,shm,tcp"},
     deps = [
         ":flow",
+        ":fragile_transport",
         ":group_cases",
         ":internal",
         ":test_cluster",

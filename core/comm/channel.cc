@@ -6,6 +6,13 @@
 #include "core/comm/runtime.h"
 
 namespace weft::comm {
+namespace {
+
+LoadedTransport* FindMover(const Connection& connection, plugin::TransferId id) {
+  return IsByTeam(id) ? connection.route().team : connection.transport_at(TransportPosition(id));
+}
+
+}  // namespace
 
 Channel::Channel(int rank, const GroupOptions& options)
     : rank_(rank),
@@ -17,7 +24,9 @@ Channel::Channel(int rank, const GroupOptions& options)
 
 void Channel::Attach(const ConnectionRef& connection) {
   std::lock_guard lock(mutex_);
-  if (closed_.ok()) connection_ = connection;
+  if (!closed_.ok()) return;
+  connection_ = connection;
+  link_ = connection->route().link;
 }
 
 void Channel::Open() {
@@ -49,6 +58,7 @@ void Channel::Clear() {
   std::swap(outbox, outbox_);
   unsent.swap(unsent_);
   frames_ = {};
+  backlog_.Clear();
   ended_steps_ = {};
   std::string().swap(partial_post_);
   const absl::Status cause = closed_;
@@ -57,6 +67,24 @@ void Channel::Clear() {
     pin.tensor = {};
     if (pin.on_return) pin.on_return(cause);
   }
+}
+
+MessageCounts Channel::CountMessages() {
+  const std::lock_guard lock(mutex_);
+  return backlog_.counts();
+}
+
+absl::Status Channel::OnRerouted(uint64_t delivered) {
+  const std::lock_guard lock(mutex_);
+  if (!closed_.ok() || link_ == connection_->route().link) return absl::OkStatus();
+  link_ = connection_->route().link;
+  return backlog_.Rewind(delivered);
+}
+
+void Channel::Probe() {
+  Lock lock(mutex_);
+  if (open_) backlog_.Acknowledge();
+  Flush(std::move(lock));
 }
 
 absl::Status Channel::Refusal(uint64_t step) const {
@@ -70,11 +98,12 @@ void Channel::Flush(Lock lock) {
   const ConnectionRef connection = connection_;
   while (open_ && !frames_.empty()) {
     inbox_.ReturnCredits();
-    frames_.TakeAll(sending_);
+    backlog_.Take(sending_);
+    LoadedTransport* const link = link_;
     lock.unlock();
-    for (std::string& message : sending_) connection->SendFrames(std::exchange(message, {}));
-    sending_.clear();
+    for (const std::string& message : sending_) connection->SendFrames(link, message);
     lock.lock();
+    backlog_.Keep(sending_);
   }
   flushing_ = false;
   lock.unlock();
@@ -118,15 +147,7 @@ void Channel::Fail(Lock lock, std::vector<Outgoing> sends, std::vector<Incoming>
 }
 
 LoadedTransport& Channel::MoverOf(const Connection& connection, plugin::TransferId id) {
-  return *(IsByTeam(id) ? connection.route().team : connection.route().data);
-}
-
-absl::Status Channel::FailTransfer(Connection& connection, plugin::TransferId id,
-                                   std::string_view what, const plugin::Status& cause) {
-  const Connection::Terms& terms = connection.terms();
-  return connection.Fail(
-      Annotate(ToAbslStatus(cause), absl::StrCat(terms.us, " failed to ", what, " ", terms.them,
-                                                 " over ", MoverOf(connection, id).name())));
+  return *FindMover(connection, id);
 }
 
 void Channel::Post(std::string_view message) {
@@ -153,7 +174,9 @@ absl::Status Channel::OnFrames(const ConnectionRef& connection, std::string_view
       return status;
     }
   }
-  Flush(Lock(mutex_));
+  Lock lock(mutex_);
+  backlog_.OnReceived(frames.size());
+  Flush(std::move(lock));
   return absl::OkStatus();
 }
 
@@ -169,8 +192,10 @@ absl::Status Channel::OnFrame(const ConnectionRef& connection, const Frame& fram
     Lock lock(mutex_);
     if (!closed_.ok()) return absl::OkStatus();
     if (const auto* offer = std::get_if<OfferFrame>(&frame)) {
-      if (IsByTeam(offer->header.id) && connection->route().team == nullptr) {
-        return InvalidArgument("it offered a tensor through a team that does not exist");
+      const plugin::TransferId id = offer->header.id;
+      if (id != 0 && FindMover(*connection, id) == nullptr) {
+        return InvalidArgument("it offered a tensor through a ",
+                               IsByTeam(id) ? "team" : "transport", " that does not exist");
       }
       const bool step_is_over = leaving_ || !ended_steps_.Check(offer->header.key.step).ok();
       WEFT_ASSIGN_OR_RETURN(match, inbox_.OnOffer(*offer, step_is_over));
@@ -185,6 +210,8 @@ absl::Status Channel::OnFrame(const ConnectionRef& connection, const Frame& fram
       WEFT_RETURN_IF_ERROR(outbox_.OnCredit(*credit, ready));
     } else if (const auto* want = std::get_if<WantFrame>(&frame)) {
       WEFT_RETURN_IF_ERROR(outbox_.OnWant(*want, ready));
+    } else if (const auto* ack = std::get_if<AckFrame>(&frame)) {
+      WEFT_RETURN_IF_ERROR(backlog_.OnAck(*ack));
     }
   }
   if (const auto* post = std::get_if<PostFrame>(&frame)) return OnPost(*post, handler);
@@ -221,17 +248,25 @@ std::optional<PeerStats> Channel::stats() {
   if (connection_ == nullptr) return std::nullopt;
   PeerStats stats = stats_;
   stats.rank = rank_;
-  stats.transport = connection_->route().data->name();
-  stats.rejected = connection_->route().rejected;
+  const Route& route = connection_->route();
+  stats.transport = route.data->name();
+  stats.rejected = route.rejected;
   if (team_.has_value() && team_->ok()) {
-    stats.device_transport = connection_->route().team->name();
-  } else if (connection_->route().data->api().Moves(plugin::MemoryKind::kGpu) &&
+    stats.device_transport = route.team->name();
+  } else if (route.data->api().Moves(plugin::MemoryKind::kGpu) &&
              connection_->runtime().options().device != nullptr) {
     stats.device_transport = stats.transport;
   }
   if (team_.has_value() && !team_->ok()) stats.rejected.emplace_back(team_->message());
   stats.pins = outbox_.pins();
   return stats;
+}
+
+void Channel::ListWaits(std::vector<Wait>& waits) {
+  const std::lock_guard lock(mutex_);
+  if (!closed_.ok()) return;
+  inbox_.ListWaits(rank_, waits);
+  outbox_.ListWaits(rank_, waits);
 }
 
 }  // namespace weft::comm

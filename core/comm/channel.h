@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/base/future.h"
+#include "core/comm/backlog.h"
 #include "core/comm/connection.h"
 #include "core/comm/frames.h"
 #include "core/comm/inbox.h"
@@ -23,6 +24,10 @@ namespace weft::comm {
 // Thread-safe. Its lock is never held over a send, a callback or a tensor's destruction. Frames are
 // queued under it, and one thread at a time sends what has gathered, which keeps their order and
 // batches them when the link is the slower party.
+//
+// A broken transport changes nothing in the flow of frames: every offer is still answered by its
+// release and its credit. So a pin outlasts the reroute until the receiver has let go of it, which
+// keeps an adopted view true.
 class Channel : public std::enable_shared_from_this<Channel> {
  public:
   Channel(int rank, const GroupOptions& options);
@@ -34,6 +39,13 @@ class Channel : public std::enable_shared_from_this<Channel> {
   void Open();
   void Close(const absl::Status& cause);
   void Clear();
+
+  MessageCounts CountMessages();
+  // The connection has a new route. If its link is new, what the old one had not `delivered` is
+  // queued again. An error is the peer's fault.
+  absl::Status OnRerouted(uint64_t delivered);
+  // Sends what has queued, or else a message that only shows that the link works.
+  void Probe();
 
   // See Group.
   void Post(std::string_view message);
@@ -48,6 +60,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
   void RetireStepsBelow(uint64_t step);
   std::shared_ptr<Allocator> ExportAllocator(std::shared_ptr<Allocator> fallback);
   std::optional<PeerStats> stats();
+  void ListWaits(std::vector<Wait>& waits);
 
   // Null unless it is attached.
   std::shared_ptr<Connection> connection();
@@ -75,9 +88,6 @@ class Channel : public std::enable_shared_from_this<Channel> {
             const absl::Status& cause);
 
   static LoadedTransport& MoverOf(const Connection& connection, plugin::TransferId id);
-  // Ends the Group because the transport failed, and returns the first cause of that end.
-  static absl::Status FailTransfer(Connection& connection, plugin::TransferId id,
-                                   std::string_view what, const plugin::Status& cause);
 
   // In channel_send.cc.
   // Notes that a send is no longer unoffered. Returns whether it was withdrawn. Needs the lock.
@@ -85,8 +95,12 @@ class Channel : public std::enable_shared_from_this<Channel> {
   // Needs the lock.
   void AddInline(OfferHeader header, const Tensor& tensor);
   void Launch(const ConnectionRef& connection, Outgoing send);
+  // `mover` is kByTeam, or from ByTransportAt.
   void Export(const ConnectionRef& connection, OfferHeader header, Outgoing send,
-              bool by_team = false);
+              plugin::TransferId mover);
+  void OnExportFailed(const ConnectionRef& connection, const OfferHeader& header,
+                      const plugin::Status& status, DoneCallback done);
+  void EndPin(const ConnectionRef& connection, plugin::TransferId id, const absl::Status& outcome);
   absl::Status OnRelease(const ConnectionRef& connection, ReleaseFrame frame);
 
   absl::Status OnFrame(const ConnectionRef& connection, const Frame& frame, GroupHandler* handler);
@@ -112,6 +126,8 @@ class Channel : public std::enable_shared_from_this<Channel> {
 
   // These leave their replies for the caller to flush, with whatever `done` sends.
   void Fill(const ConnectionRef& connection, Match match);
+  void OnFillFailed(const ConnectionRef& connection, const OfferHeader& header,
+                    const plugin::Status& status, RecvCallback done);
   // A null tensor if the offer must be copied.
   absl::StatusOr<Tensor> TryAdopt(const ConnectionRef& connection, const Offer& offer);
   void Deliver(const ConnectionRef& connection, const OfferHeader& header,
@@ -127,7 +143,9 @@ class Channel : public std::enable_shared_from_this<Channel> {
   ConnectionRef connection_;  // From Attach until Close.
   bool open_ = false;
   bool flushing_ = false;
+  LoadedTransport* link_ = nullptr;  // Lags behind the route until the peer is ready for that.
   FrameQueue frames_;
+  Backlog backlog_{frames_};
   EndedSteps ended_steps_;
   Outbox outbox_;
   Inbox inbox_;

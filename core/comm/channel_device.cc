@@ -11,8 +11,8 @@
 namespace weft::comm {
 namespace {
 
-bool MovesGpu(const Connection& connection) {
-  return connection.route().data->api().Moves(plugin::MemoryKind::kGpu);
+bool MovesGpu(const LoadedTransport& transport) {
+  return transport.api().Moves(plugin::MemoryKind::kGpu);
 }
 
 }  // namespace
@@ -28,8 +28,10 @@ void Channel::LaunchFromGpu(const ConnectionRef& connection, OfferHeader header,
     Lock lock(mutex_);
     const bool by_team = team_.has_value() && team_->ok();
     lock.unlock();
-    if (by_team || (send.tensor.byte_size() > inline_bytes_ && MovesGpu(*connection))) {
-      return Export(connection, std::move(header), std::move(send), by_team);
+    const Route& route = connection->route();
+    if (by_team || (send.tensor.byte_size() > inline_bytes_ && MovesGpu(*route.data))) {
+      return Export(connection, std::move(header), std::move(send),
+                    by_team ? kByTeam : ByTransportAt(route.data_position));
     }
   }
 
@@ -55,7 +57,7 @@ bool Channel::NeedsStaging(const Connection& connection, const Match& match) {
   const OfferHeader& header = match.offer.header;
   const bool to_gpu = match.receive.options.to_device;
   if (IsByTeam(header.id)) return !to_gpu;
-  return to_gpu && header.size > 0 && (header.id == 0 || !MovesGpu(connection));
+  return to_gpu && header.size > 0 && (header.id == 0 || !MovesGpu(MoverOf(connection, header.id)));
 }
 
 void Channel::AllocateOnGpuAndFill(const ConnectionRef& connection, Match match) {

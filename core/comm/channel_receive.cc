@@ -81,38 +81,56 @@ void Channel::Fill(const ConnectionRef& connection, Match match) {
   }
   absl::StatusOr<Tensor> tensor =
       Destination(header, std::move(receive.options), connection->terms().them);
-  LoadedTransport& transport = MoverOf(*connection, header.id);
   if (tensor.ok() && header.id == 0) {
     std::ranges::copy(offer.payload, tensor->mutable_data<char>());
-  } else if (auto lent = tensor.ok() ? transport.ViewOf(*tensor) : tensor.status(); !lent.ok()) {
+  } else if (auto lent =
+                 tensor.ok() ? MoverOf(*connection, header.id).ViewOf(*tensor) : tensor.status();
+             !lent.ok()) {
     tensor = lent.status();
   } else {
-    return transport.api().TensorFromTransportOptions(
-        connection->id(), header.id, lent->view, offer.payload,
-        [this, connection, header, tensor = std::move(tensor), ready = std::move(lent->event),
-         done = std::move(receive.done)](const plugin::Status& status) mutable {
-          if (!status.ok()) {
-            connection->runtime().Discard(*std::move(tensor));
-            tensor = FailTransfer(*connection, header.id, "receive a tensor from", status);
-          }
-          Deliver(connection, header, std::move(tensor), /*adopted=*/false, std::move(done));
-          Flush(Lock(mutex_));
-        });
+    return MoverOf(*connection, header.id)
+        .api()
+        .TensorFromTransportOptions(
+            connection->id(), header.id, lent->view, offer.payload,
+            [this, connection, header, tensor = std::move(tensor), ready = std::move(lent->event),
+             done = std::move(receive.done)](const plugin::Status& status) mutable {
+              if (!status.ok()) {
+                connection->runtime().Discard(*std::move(tensor));
+                return OnFillFailed(connection, header, status, std::move(done));
+              }
+              Deliver(connection, header, std::move(tensor), /*adopted=*/false, std::move(done));
+              Flush(Lock(mutex_));
+            });
   }
   Deliver(connection, header, std::move(tensor), /*adopted=*/false, std::move(receive.done));
 }
 
+void Channel::OnFillFailed(const ConnectionRef& connection, const OfferHeader& header,
+                           const plugin::Status& status, RecvCallback done) {
+  auto fail = [this, connection, header,
+               done = std::move(done)](const Connection::Aftermath& aftermath) mutable {
+    {
+      const std::lock_guard lock(mutex_);
+      if (closed_.ok()) inbox_.ReleaseLost(header.id);
+    }
+    Deliver(connection, header, aftermath.cause, /*adopted=*/false, std::move(done));
+    Flush(Lock(mutex_));
+  };
+  connection->OnTransferFailed(MoverOf(*connection, header.id), "receive a tensor from", status,
+                               std::move(fail));
+}
+
 absl::StatusOr<Tensor> Channel::TryAdopt(const ConnectionRef& connection, const Offer& offer) {
   const OfferHeader& header = offer.header;
-  StorageRef storage =
-      connection->route().data->Adopt(connection->id(), header.id, header.size, offer.payload,
-                                      [weak = weak_from_this(), id = header.id] {
-                                        const std::shared_ptr<Channel> self = weak.lock();
-                                        if (self == nullptr) return;
-                                        Lock lock(self->mutex_);
-                                        if (self->closed_.ok()) self->inbox_.Release(id);
-                                        self->Flush(std::move(lock));
-                                      });
+  StorageRef storage = MoverOf(*connection, header.id)
+                           .Adopt(connection->id(), header.id, header.size, offer.payload,
+                                  [weak = weak_from_this(), id = header.id] {
+                                    const std::shared_ptr<Channel> self = weak.lock();
+                                    if (self == nullptr) return;
+                                    Lock lock(self->mutex_);
+                                    if (self->closed_.ok()) self->inbox_.Release(id);
+                                    self->Flush(std::move(lock));
+                                  });
   if (!storage) return Tensor();
   if (reinterpret_cast<uintptr_t>(storage->data()) % SizeOf(header.dtype) != 0) {
     return connection->Fail(absl::InternalError(absl::StrCat(

@@ -83,7 +83,10 @@ void Channel::Launch(const ConnectionRef& connection, Outgoing send) {
   if (tensor.device() != nullptr && size > 0) {
     return LaunchFromGpu(connection, std::move(header), std::move(send));
   }
-  if (size > inline_bytes_) return Export(connection, std::move(header), std::move(send));
+  if (size > inline_bytes_) {
+    return Export(connection, std::move(header), std::move(send),
+                  ByTransportAt(connection->route().data_position));
+  }
 
   Lock lock(mutex_);
   const absl::Status status = closed_;
@@ -95,8 +98,8 @@ void Channel::Launch(const ConnectionRef& connection, Outgoing send) {
 }
 
 void Channel::Export(const ConnectionRef& connection, OfferHeader header, Outgoing send,
-                     bool by_team) {
-  const plugin::TransferId id = header.id = NewTransferId() | (by_team ? kByTeam : 0);
+                     plugin::TransferId mover) {
+  const plugin::TransferId id = header.id = NewTransferId() | mover;
   LoadedTransport& transport = MoverOf(*connection, id);
   absl::StatusOr<LentView> lent = transport.ViewOf(send.tensor);
   if (!lent.ok()) return send.done(FailToOffer(*connection, lent.status()));
@@ -104,7 +107,7 @@ void Channel::Export(const ConnectionRef& connection, OfferHeader header, Outgoi
   header.size = source.size;
   {
     std::lock_guard lock(mutex_);
-    outbox_.Pin(id, std::move(send.tensor), std::move(lent->event));
+    outbox_.Pin(id, std::move(send.tensor), std::move(lent->event), send.key);
     if (send.lent) outbox_.MarkLent(id, send.key, std::exchange(send.done, [](auto) {}));
   }
   // The connection keeps the Group, and so this Channel, alive.
@@ -115,8 +118,7 @@ void Channel::Export(const ConnectionRef& connection, OfferHeader header, Outgoi
         if (status.ok() && options.size() > kMaxOfferPayload) {
           status = {plugin::Code::kInternal, "its options are too long for an offer"};
         }
-        if (!status.ok())
-          return done(FailTransfer(*connection, header.id, "offer a tensor to", status));
+        if (!status.ok()) return OnExportFailed(connection, header, status, std::move(done));
         Lock lock(mutex_);
         const absl::Status result = closed_;
         const Key key = header.key;
@@ -133,6 +135,26 @@ void Channel::Export(const ConnectionRef& connection, OfferHeader header, Outgoi
       });
 }
 
+// The peer has heard nothing of this send, so it can start again on the next transport.
+void Channel::OnExportFailed(const ConnectionRef& connection, const OfferHeader& header,
+                             const plugin::Status& status, DoneCallback done) {
+  auto retry = [this, connection, header,
+                done = std::move(done)](const Connection::Aftermath& aftermath) mutable {
+    if (!aftermath.rerouted) return done(aftermath.cause);
+    Lock lock(mutex_);
+    Outbox::Pinned pin = outbox_.Unpin(header.id);
+    lock.unlock();
+    const bool lent = pin.on_return != nullptr;
+    Launch(connection, {.key = header.key,
+                        .tensor = std::move(pin.tensor),
+                        .done = std::move(lent ? pin.on_return : done),
+                        .wanted = header.wanted,
+                        .lent = lent});
+  };
+  connection->OnTransferFailed(MoverOf(*connection, header.id), "offer a tensor to", status,
+                               std::move(retry));
+}
+
 absl::Status Channel::OnRelease(const ConnectionRef& connection, ReleaseFrame frame) {
   absl::Status outcome;
   {
@@ -141,21 +163,34 @@ absl::Status Channel::OnRelease(const ConnectionRef& connection, ReleaseFrame fr
     WEFT_RETURN_IF_ERROR(outbox_.OnRelease(frame));
     if (frame.declined) outcome = departure_.ok() ? Withdrawn() : departure_;
   }
-  MoverOf(*connection, frame.id)
-      .api()
-      .Release(
-          connection->id(), frame.id,
-          [this, connection, id = frame.id, outcome](const plugin::Status& status) {
-            if (!status.ok()) {
-              return FailTransfer(*connection, id, "take a tensor back from", status).IgnoreError();
-            }
-            Lock lock(mutex_);
-            Outbox::Pinned pin = outbox_.Unpin(id);
-            lock.unlock();
-            connection->runtime().Discard(std::move(pin.tensor));
-            if (pin.on_return) pin.on_return(outcome);
-          });
+  LoadedTransport& transport = MoverOf(*connection, frame.id);
+  if (frame.lost) {
+    const Connection::Terms& terms = connection->terms();
+    outcome =
+        absl::UnavailableError(absl::StrCat(terms.them, " failed to receive a tensor from ",
+                                            terms.us, " over ", transport.name(), ", which broke"));
+  }
+  transport.api().Release(
+      connection->id(), frame.id,
+      [this, connection, id = frame.id, outcome](const plugin::Status& status) {
+        if (status.ok()) return EndPin(connection, id, outcome);
+        // Every pin that outlasts its transport comes this way, and ends after the Disconnect.
+        connection->OnTransferFailed(
+            MoverOf(*connection, id), "take a tensor back from", status,
+            [this, connection, id, outcome](const Connection::Aftermath& aftermath) {
+              if (aftermath.rerouted) EndPin(connection, id, outcome);
+            });
+      });
   return absl::OkStatus();
+}
+
+void Channel::EndPin(const ConnectionRef& connection, plugin::TransferId id,
+                     const absl::Status& outcome) {
+  Lock lock(mutex_);
+  Outbox::Pinned pin = outbox_.Unpin(id);
+  lock.unlock();
+  connection->runtime().Discard(std::move(pin.tensor));
+  if (pin.on_return) pin.on_return(outcome);
 }
 
 }  // namespace weft::comm

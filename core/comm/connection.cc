@@ -18,6 +18,9 @@ constexpr size_t kTwinPartSize = plugin::kMaxMessageSize - 16;
 
 }  // namespace
 
+Connection::Connection(std::shared_ptr<Runtime> runtime, plugin::PeerId id)
+    : runtime_(std::move(runtime)), id_(id), gate_(runtime_->options().token) {}
+
 void Connection::Run(Task task) {
   const std::shared_ptr<Connection> self = shared_from_this();
   strand_.Run([this, task = std::move(task)]() mutable {
@@ -36,9 +39,9 @@ void Connection::SendControl(std::string_view message) {
   runtime_->bootstrap().api().bootstrap()->SendControl(id_, message);
 }
 
-void Connection::SendFrames(std::string_view frames) {
-  if (route().link != nullptr) {
-    route().link->api().link()->SendMessage(id_, frames);
+void Connection::SendFrames(LoadedTransport* link, std::string_view frames) {
+  if (link != nullptr) {
+    link->api().link()->SendMessage(id_, frames);
   } else {
     SendControl(Encode(Control::kFrames, frames));
   }
@@ -59,7 +62,7 @@ void Connection::OnControlMessage(std::string_view message) {
   heard_ns_ = absl::ToInt64Nanoseconds(MonotonicTime());
   const auto type = static_cast<Control>(message.empty() ? 0 : message.front());
   const std::string_view body = message.substr(message.empty() ? 0 : 1);
-  if (type == Control::kHeartbeat) return;
+  if (type == Control::kHeartbeat) return OnHeartbeat(body);
   if (type == Control::kFrames) return OnFrames(nullptr, body);
   Run([type, body = std::string(body)](Connection& self) {
     if (const absl::Status status = self.Handle(type, body); !status.ok()) self.Blame(status);
@@ -68,7 +71,9 @@ void Connection::OnControlMessage(std::string_view message) {
 
 absl::Status Connection::Handle(Control type, std::string_view body) {
   const bool greeted = state_ >= State::kSelecting;
-  if (type == Control::kGoodbye) {
+  if (!gate_.is_open()) {
+    OnGateMessage(type, body);
+  } else if (type == Control::kGoodbye) {
     const absl::Status cause = DecodeStatus(body);
     if (cause.ok()) return InvalidArgument("it left without a cause");
     Break(cause, /*peer_listens=*/false);
@@ -87,9 +92,12 @@ absl::Status Connection::Handle(Control type, std::string_view body) {
     return OnWelcome(body);
   } else if (type == Control::kVerdict && state_ == State::kSelecting && !attempt_.theirs) {
     OnVerdict(DecodeStatus(body));
-  } else if (type == Control::kReady && state_ == State::kAwaitingReady) {
-    OnReady();
-  } else if (type == Control::kFormed && state_ == State::kOpen) {
+  } else if (type == Control::kReady && state_ == State::kAwaitingReady && !their_ready_) {
+    return OnReady(body);
+  } else if (type == Control::kReroute &&
+             (state_ == State::kOpen || state_ == State::kAwaitingReroute)) {
+    return OnReroute(body);
+  } else if (type == Control::kFormed && opened_) {
     WEFT_ASSIGN_OR_RETURN(std::vector<uint64_t> incarnations, DecodeFormed(body));
     return owner_->OnFormed(*this, std::move(incarnations));
   } else {
@@ -139,7 +147,14 @@ absl::Status Connection::OnTwinMessage(std::string_view body) {
 
 void Connection::Beat() {
   if (!beating_) return;
-  SendControl(Encode(Control::kHeartbeat));
+  // Only the host can tell whether a link that it polls is cut, or merely unattended.
+  const bool watched = route().link != nullptr && route().link->api().polling() != nullptr;
+  const uint64_t polls = watched ? runtime_->poller().Prod() : polls_;
+  const bool polled = std::exchange(polls_, polls) != polls;
+  std::string heartbeat = Encode(Control::kHeartbeat);
+  Writer(heartbeat).Put<uint64_t>(owner_->CountMessages(*this).received).Put<bool>(polled);
+  SendControl(heartbeat);
+
   const absl::Duration heard = absl::Nanoseconds(heard_ns_.load());
   const absl::Duration now = MonotonicTime();
   if (liveness_->IsLost(now, heard)) {
@@ -147,31 +162,16 @@ void Connection::Beat() {
         "%s stopped answering %.1f s ago", terms_.them, absl::ToDoubleSeconds(now - heard)));
     return Run([cause](Connection& self) { self.Break(cause, /*peer_listens=*/false); });
   }
+  if (watched) Run([polled](Connection& self) { self.WatchLink(polled); });
   runtime_->timer().After(liveness_->interval(), [weak = weak_from_this()] {
     if (const auto self = weak.lock()) self->Beat();
   });
 }
 
-void Connection::OnFailure(const LoadedTransport& transport, absl::Status cause) {
-  // The report may come from inside a send, and so from a tensor's destructor, under its owner's
-  // locks. The Group's callbacks must not run there.
-  RunAfter(absl::ZeroDuration(), [transport = &transport,
-                                  cause = std::move(cause)](Connection& self) {
-    const Route& route = self.route();
-    if (transport == &self.runtime_->bootstrap() || transport == route.data ||
-        transport == route.link || transport == route.team) {
-      self.Break(
-          self.state_ < State::kSelecting
-              ? self.Unreachable(cause.message())
-              : absl::UnavailableError(absl::StrCat(self.terms_.them, " disconnected (",
-                                                    transport->name(), ": ", cause.message(), ")")),
-          /*peer_listens=*/false);
-    } else if (self.state_ == State::kSelecting &&
-               transport == self.selection_.current().transport) {
-      self.attempt_.broke = absl::UnavailableError(cause.message());
-      self.OnConnected(self.selection_.position(), self.attempt_.broke);
-    }
-  });
+void Connection::OnHeartbeat(std::string_view body) {
+  Reader reader(body);
+  delivered_ = reader.Get<uint64_t>();
+  if (reader.GetFlag()) peer_polled_ = true;
 }
 
 void Connection::SetDeadline(absl::Duration delay) {
@@ -185,7 +185,9 @@ void Connection::OnDeadline() {
   const std::string what = state_ == State::kSelecting
                                ? selection_.current().ours.name + " did not connect"
                                : "it did not answer";
-  Break(Unreachable(absl::StrCat(what, " within ", absl::FormatDuration(terms_.connect_timeout))),
+  const absl::Duration allowed =
+      terms_.connect_timeout + (opened_ ? terms_.peer_timeout : absl::ZeroDuration());
+  Break(Unreachable(absl::StrCat(what, " within ", absl::FormatDuration(allowed))),
         /*peer_listens=*/false);
 }
 
@@ -211,6 +213,7 @@ void Connection::Leave(const absl::Status& cause, bool peer_listens) {
     beating_ = false;
     SendControl(Encode(Control::kGoodbye, cause));
     SetDeadline(kLinger);
+    FailCasualties(cause);
   }
   if (!peer_listens) Finish();
 }
@@ -228,6 +231,7 @@ void Connection::Finish() {
   while (!connected_.empty()) Disconnect(*connected_.back());
   runtime_->bootstrap().api().bootstrap()->HangUp(id_);
   runtime_->Remove(id_);
+  FailCasualties(absl::CancelledError("the connection was dropped"));
 }
 
 }  // namespace weft::comm

@@ -2,6 +2,8 @@
 #define CORE_COMM_CONNECTION_H_
 
 #include <atomic>
+#include <list>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -10,7 +12,9 @@
 
 #include "absl/status/status.h"
 #include "core/base/timer.h"
+#include "core/comm/backlog.h"
 #include "core/comm/control.h"
+#include "core/comm/gate.h"
 #include "core/comm/liveness.h"
 #include "core/comm/selection.h"
 #include "core/comm/strand.h"
@@ -18,7 +22,8 @@
 namespace weft::comm {
 
 // The control channel between two members of one Group, and the transports that it sets up: the
-// handshake (see control.h), heartbeats, and an orderly parting.
+// handshake (see control.h), heartbeats, the move from a broken transport to the next (see
+// reroute.cc), and an orderly parting.
 //
 // Whatever calls a transport for this peer holds the Connection, and so does that call's `done`. So
 // when it is destroyed, no transport touches the pair's memory, and no callback is running.
@@ -29,13 +34,18 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // The Group that a connection serves. Calls come with no lock held.
   class Owner {
    public:
-    // The route is fixed, and frames may arrive. Returns false if the connection is not wanted.
+    // The first route is chosen, and frames may arrive. Returns false if the connection is not
+    // wanted.
     virtual bool OnRouted(const std::shared_ptr<Connection>& connection) = 0;
     // Frames may be sent too.
     virtual void OnOpen(const Connection& connection) = 0;
     // One call at a time. An error is the peer's fault.
     virtual absl::Status OnFrames(const std::shared_ptr<Connection>& connection,
                                   std::string_view frames) = 0;
+    // See Channel, for these three. Only the last may run callbacks.
+    virtual MessageCounts CountMessages(const Connection& connection) = 0;
+    virtual absl::Status OnRerouted(const Connection& connection, uint64_t delivered) = 0;
+    virtual void Probe(const Connection& connection) = 0;
     virtual absl::Status OnFormed(const Connection& connection,
                                   std::vector<uint64_t> incarnations) = 0;
     // Returns the first cause of the Group's end, which may be an earlier one.
@@ -65,8 +75,14 @@ class Connection : public std::enable_shared_from_this<Connection> {
     absl::Status ended;  // Why the caller's Group is no more.
   };
 
-  Connection(std::shared_ptr<Runtime> runtime, plugin::PeerId id)
-      : runtime_(std::move(runtime)), id_(id) {}
+  // What became of the pair after one of its transfers had failed.
+  struct Aftermath {
+    bool rerouted = false;  // If not, the connection has ended, and `cause` is why.
+    absl::Status cause;
+  };
+  using AftermathCallback = absl::AnyInvocable<void(const Aftermath&)>;
+
+  Connection(std::shared_ptr<Runtime> runtime, plugin::PeerId id);
   ~Connection() {
     if (routed_) owner_->OnGone(terms_.rank);
   }
@@ -75,20 +91,31 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Runtime& runtime() const { return *runtime_; }
   // Valid in calls to the Owner.
   const Terms& terms() const { return terms_; }
-  // Valid from OnRouted on. The incarnation is known only to the end that dialled.
-  const Route& route() const { return selection_.route(); }
+  // These three are valid from OnRouted on. A Route is never changed, only superseded.
+  const Route& route() const { return *route_.load(std::memory_order_acquire); }
+  // Null if the pair's list has none there that this end can use.
+  LoadedTransport* transport_at(size_t position) const {
+    const std::vector<Selection::Candidate>& candidates = selection_.candidates();
+    return position < candidates.size() ? candidates[position].transport : nullptr;
+  }
+  // Known only to the end that dialled.
   uint64_t incarnation() const { return incarnation_; }
 
-  // Call one of these first. Dial adds the secret and the transports to `hello`.
+  // Call one of these first. Dial adds the transports to `hello`.
   void Dial(std::shared_ptr<Owner> owner, Terms terms, std::string address, Hello hello);
   void AwaitHello(absl::Duration timeout);
 
-  // From OnOpen on. Calls of SendFrames must not overlap.
-  void SendFrames(std::string_view frames);
+  // From OnOpen on. Calls of SendFrames must not overlap. `link` is a Route's.
+  void SendFrames(LoadedTransport* link, std::string_view frames);
   void SendFormed(const std::vector<uint64_t>& incarnations);
 
   // Ends the Group, and returns the first cause of that. From OnRouted on.
   absl::Status Fail(const absl::Status& cause) { return owner_->OnBroken(*this, cause); }
+
+  // Says that `transport` failed to do `what` ("offer a tensor to") the peer. `done` waits until
+  // the pair has left that transport or has ended, since a dead peer looks the same at first.
+  void OnTransferFailed(const LoadedTransport& transport, std::string_view what,
+                        const plugin::Status& status, AftermathCallback done);
 
   // Tells the peer why the Group ended, gives it a moment to answer, and disconnects. Without that
   // moment it might notice the broken link first, and report that instead.
@@ -111,6 +138,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     kSelecting,
     kAwaitingReady,
     kOpen,
+    kAwaitingReroute,  // From which it goes back to kSelecting.
     kLeaving,
     kClosed,
   };
@@ -119,8 +147,20 @@ class Connection : public std::enable_shared_from_this<Connection> {
   struct Attempt {
     std::optional<absl::Status> ours;
     std::optional<absl::Status> theirs;
-    absl::Status broke;  // After we had said that it works.
     Timer::Id deadline;
+  };
+
+  // The first failure of a transport that had connected.
+  struct Fault {
+    std::string reason;
+    absl::Status cause;  // Of the Group's end, if the transport cannot be replaced.
+  };
+
+  // A call of OnTransferFailed that awaits its Aftermath.
+  struct Casualty {
+    const LoadedTransport* transport = nullptr;
+    std::string failure;
+    AftermathCallback done;
   };
 
   using Task = absl::AnyInvocable<void(Connection&)>;
@@ -130,6 +170,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Timer::Id RunAfter(absl::Duration delay, Task task);
   void SendControl(std::string_view message);
   void Beat();
+  void OnHeartbeat(std::string_view body);
 
   // The rest runs on the strand. An error that is returned is the peer's fault.
   absl::Status Handle(Control type, std::string_view body);
@@ -144,14 +185,31 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   // In handshake.cc.
   void OnDialled(const absl::Status& status, Hello hello);
+  void OnGateMessage(Control type, std::string_view body);
+  void SayHello();
   void OnHello(std::string_view body);
   absl::Status OnWelcome(std::string_view body);
   void TryNextTransport();
   void OnConnected(size_t position, const absl::Status& status);
   void OnVerdict(const absl::Status& verdict);
   void FinishSelection();
-  void OnReady();
+  void SayReadyIfDue();
+  absl::Status OnReady(std::string_view body);
+  void Open();
   absl::Status Unreachable(std::string_view reason) const;
+  // The same, for the bootstrap's `cause`. A refusal keeps its code, so that no caller tries again.
+  absl::Status Unreachable(const absl::Status& cause) const;
+
+  // In reroute.cc.
+  void WatchLink(bool polled);
+  void OnFault(const LoadedTransport& transport, std::string_view reason,
+               const absl::Status& cause);
+  bool CanReplace(const LoadedTransport& transport) const;
+  void RerouteIfBroken();
+  void ProposeReroute(const LoadedTransport& broken);
+  absl::Status OnReroute(std::string_view body);
+  void Retire(LoadedTransport& broken);
+  void FailCasualties(const absl::Status& cause);
 
   const std::shared_ptr<Runtime> runtime_;
   const plugin::PeerId id_;
@@ -160,22 +218,39 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // Written on the strand, and fixed once `routed_` is set.
   std::shared_ptr<Owner> owner_;
   Terms terms_;
-  Selection selection_;
   uint64_t incarnation_ = 0;
   std::atomic<bool> routed_ = false;
+  std::atomic<const Route*> route_ = nullptr;  // The last of `routes_`.
 
   // Only for the strand.
   State state_ = State::kNew;
+  Selection selection_;  // But its candidates' transports are fixed too.
+  std::list<Route> routes_;
+  std::optional<uint64_t> their_ready_;  // The count in it, until we are ready too.
+  bool opened_ = false;
   std::string dialled_address_;
-  std::string secret_;
+  Gate gate_;
+  Hello hello_;  // Ours, until the Gate opens.
   Attempt attempt_;
   std::vector<LoadedTransport*> connected_;  // Those that are owed a Disconnect.
   std::string twin_message_;                 // The parts so far.
   Timer::Id deadline_;
+  absl::Status ended_;
+
+  std::map<const LoadedTransport*, Fault> faults_;
+  std::vector<Casualty> casualties_;
+  const LoadedTransport* proposed_ = nullptr;  // What our latest Reroute named.
+  int draining_ = 0;                           // Broken transports that may still deliver.
+  LinkWatch link_watch_;
 
   std::atomic<bool> beating_ = false;
   std::atomic<int64_t> heard_ns_ = 0;
-  std::optional<Liveness> liveness_;  // Only for the timer's thread, once that beats.
+  // What the peer's heartbeats say.
+  std::atomic<uint64_t> delivered_ = 0;
+  std::atomic<bool> peer_polled_ = false;
+  // Only for the timer's thread, once that beats.
+  std::optional<Liveness> liveness_;
+  uint64_t polls_ = 0;
 };
 
 }  // namespace weft::comm

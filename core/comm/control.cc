@@ -14,7 +14,6 @@
 namespace weft::comm {
 namespace {
 
-constexpr uint32_t kMagic = 0x74666577;  // "weft"
 constexpr size_t kMaxStatusText = 8192;
 constexpr size_t kMaxProblemText = 512;
 constexpr int kMaxWindow = 1 << 20;
@@ -58,6 +57,8 @@ void Put(Writer& writer, const GroupOptions& options) {
   writer.Put<int32_t>(options.window).Put<uint64_t>(options.inline_bytes);
   writer.Put<int64_t>(absl::ToInt64Microseconds(options.connect_timeout));
   writer.Put<int64_t>(absl::ToInt64Microseconds(options.peer_timeout));
+  Put(writer, options.names);
+  writer.Put<bool>(options.may_leave);
 }
 
 GroupOptions GetOptions(Reader& reader) {
@@ -68,6 +69,8 @@ GroupOptions GetOptions(Reader& reader) {
   options.inline_bytes = reader.Get<uint64_t>();
   options.connect_timeout = absl::Microseconds(reader.Get<int64_t>());
   options.peer_timeout = absl::Microseconds(reader.Get<int64_t>());
+  options.names = GetStrings(reader, kMaxWorkers + 1);
+  options.may_leave = reader.GetFlag();
   return options;
 }
 
@@ -96,43 +99,26 @@ absl::Status DecodeStatus(std::string_view body) {
 std::string Encode(const Hello& hello) {
   std::string message = Encode(Control::kHello);
   Writer writer(message);
-  writer.Put<uint32_t>(kMagic).Put<uint32_t>(kProtocolVersion).PutBytes(hello.group);
+  writer.PutBytes(hello.group);
   writer.Put<uint32_t>(hello.from).Put<uint32_t>(hello.to).Put<uint64_t>(hello.incarnation);
   writer.Put<bool>(hello.invitation.has_value());
   if (hello.invitation) Put(writer, *hello.invitation);
-  writer.PutBytes(hello.secret);
   Put(writer, hello.transports);
-  // Last, and optional, since the first release neither writes nor reads these.
-  if (hello.invitation) {
-    Put(writer, hello.invitation->names);
-    writer.Put<bool>(hello.invitation->may_leave);
-  }
   return message;
 }
 
 absl::StatusOr<Hello> DecodeHello(std::string_view body) {
   Reader reader(body);
-  if (reader.Get<uint32_t>() != kMagic) return InvalidArgument("the caller is not Tensorweft");
-  if (const auto version = reader.Get<uint32_t>(); version != kProtocolVersion) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("it speaks protocol version ", kProtocolVersion, ", and the caller ", version,
-                     "; run the same release of Tensorweft on both"));
-  }
   Hello hello;
   hello.group = reader.GetBytes();
   hello.from = reader.Get<uint32_t>();
   hello.to = reader.Get<uint32_t>();
   hello.incarnation = reader.Get<uint64_t>();
   if (reader.GetFlag()) hello.invitation = GetOptions(reader);
-  hello.secret = reader.GetBytes();
   hello.transports = GetOffers(reader);
-  if (hello.invitation && !reader.empty()) {
-    hello.invitation->names = GetStrings(reader, kMaxWorkers + 1);
-    hello.invitation->may_leave = reader.GetFlag();
-  }
   std::set<std::string_view> names;
   for (const TransportOffer& offer : hello.transports) names.insert(offer.name);
-  if (!reader.ok() || hello.secret.empty() || names.size() != hello.transports.size()) {
+  if (!reader.ok() || names.size() != hello.transports.size()) {
     return InvalidArgument("the caller's greeting is malformed");
   }
   return hello;

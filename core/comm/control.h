@@ -1,6 +1,7 @@
 // What two hosts say over the bootstrap's control channel.
 //
 //   caller                      listener
+//   (the exchange in gate.h)
 //   Hello            ->
 //                    <-         Welcome, or Refusal
 //   Verdict          <->        Verdict       once for each transport that they try
@@ -21,17 +22,20 @@
 
 namespace weft::comm {
 
-// Hosts of different versions refuse each other. So that they can say why, the start of a Hello and
+// Hosts of different versions refuse each other. So that they can say why, the start of a Knock and
 // the whole of a Refusal never change.
-inline constexpr uint32_t kProtocolVersion = 3;
+inline constexpr uint32_t kProtocolVersion = 4;
 
 inline constexpr uint32_t kMaxWorkers = 4096;
 inline constexpr uint32_t kMaxTransports = 64;
 
 // A control message is one of these bytes, and a body.
 enum class Control : char {
-  kHello = 1,
+  kKnock = 1,
   kRefusal,  // A status.
+  kChallenge,
+  kProof,
+  kHello,
   kWelcome,
   kVerdict,  // A status.
   kReady,
@@ -40,6 +44,7 @@ enum class Control : char {
   kTwin,     // A transport's index in the Hello, whether this is the last part, and the part.
   kFrames,   // Stands in for a link, when the pair has none.
   kGoodbye,  // A status: the cause of the Group's end.
+  kReroute,  // The pair leaves a broken transport. See reroute.cc.
 };
 
 // One transport, as one end of a pair has it.
@@ -58,7 +63,6 @@ struct Hello {
   uint32_t to = 0;
   uint64_t incarnation = 0;  // Of the listener that the caller expects. 0 with an invitation.
   std::optional<GroupOptions> invitation;  // From the client.
-  std::string secret;
   std::vector<TransportOffer> transports;  // In the order to try them.
 };
 

@@ -9,12 +9,25 @@
 namespace weft::comm {
 namespace {
 
-enum Type : uint8_t { kOffer = 1, kCredit, kRelease, kWant, kPost, kDecline, kWithdraw, kParting };
+enum Type : uint8_t {
+  kOffer = 1,
+  kCredit,
+  kRelease,
+  kWant,
+  kPost,
+  kDecline,
+  kWithdraw,
+  kParting,
+  kAck,
+  kLost,
+};
 
 // No frame is longer than this, apart from its shape and its payload.
 constexpr size_t kMaxFixedSize = 40;
 // Room for an offer with what usually rides along, so that a message is allocated once.
 constexpr size_t kTypicalSize = 192;
+// Enough for the inline tensors that are sent between two acknowledgements.
+constexpr size_t kMaxSpareBytes = size_t{256} * 1024;
 
 Key ReadKey(Reader& reader) { return {reader.Get<uint64_t>(), reader.Get<uint64_t>()}; }
 
@@ -62,6 +75,10 @@ absl::StatusOr<Frame> ReadFrame(Reader& reader) {
       return checked(WithdrawFrame{ReadKey(reader)});
     case kParting:
       return checked(PartingFrame{reader.Get<PartingStage>()});
+    case kAck:
+      return checked(AckFrame{reader.Get<uint64_t>()});
+    case kLost:
+      return checked(ReleaseFrame{.id = reader.Get<uint64_t>(), .lost = true});
     default:
       return InvalidArgument("a frame has the unknown type ", type);
   }
@@ -70,7 +87,13 @@ absl::StatusOr<Frame> ReadFrame(Reader& reader) {
 Writer FrameQueue::Begin(uint8_t type, size_t variable_size) {
   const size_t size = kMaxFixedSize + variable_size;
   if (messages_.empty() || messages_.back().size() + size > kMaxBatchSize) {
-    messages_.emplace_back().reserve(std::max(size + kMaxFixedSize, kTypicalSize));
+    std::string& message = messages_.emplace_back();
+    if (!spare_.empty()) {
+      message.swap(spare_.back());
+      spare_.pop_back();
+      spare_bytes_ -= message.capacity();
+    }
+    message.reserve(std::max(size + kMaxFixedSize, kTypicalSize));
   }
   return Writer(messages_.back()).Put<uint8_t>(type);
 }
@@ -87,7 +110,7 @@ void FrameQueue::Add(const OfferFrame& frame) {
 void FrameQueue::Add(const CreditFrame& frame) { Begin(kCredit).Put<uint32_t>(frame.count); }
 
 void FrameQueue::Add(const ReleaseFrame& frame) {
-  Begin(frame.declined ? kDecline : kRelease).Put<uint64_t>(frame.id);
+  Begin(frame.lost ? kLost : frame.declined ? kDecline : kRelease).Put<uint64_t>(frame.id);
 }
 
 void FrameQueue::Add(const WantFrame& frame) {
@@ -100,6 +123,8 @@ void FrameQueue::Add(const WithdrawFrame& frame) {
 
 void FrameQueue::Add(const PartingFrame& frame) { Begin(kParting).Put<PartingStage>(frame.stage); }
 
+void FrameQueue::Add(const AckFrame& frame) { Begin(kAck).Put<uint64_t>(frame.count); }
+
 void FrameQueue::AddPost(std::string_view message) {
   do {
     const std::string_view part = message.substr(0, kMaxBatchSize - kMaxFixedSize);
@@ -110,6 +135,18 @@ void FrameQueue::AddPost(std::string_view message) {
 
 void FrameQueue::Append(FrameQueue other) {
   std::ranges::move(other.messages_, std::back_inserter(messages_));
+}
+
+void FrameQueue::Prepend(std::vector<std::string> messages) {
+  std::ranges::move(messages_, std::back_inserter(messages));
+  messages_ = std::move(messages);
+}
+
+void FrameQueue::Recycle(std::string message) {
+  if (spare_bytes_ + message.capacity() > kMaxSpareBytes) return;
+  spare_bytes_ += message.capacity();
+  message.clear();
+  spare_.push_back(std::move(message));
 }
 
 }  // namespace weft::comm

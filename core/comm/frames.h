@@ -24,6 +24,10 @@ inline constexpr size_t kMaxOfferPayload = size_t{32} * 1024;
 // Marks the id of a transfer that goes through the team's transport.
 inline constexpr plugin::TransferId kByTeam = uint64_t{1} << 63;
 constexpr bool IsByTeam(plugin::TransferId id) { return (id & kByTeam) != 0; }
+// Any other id holds the position of its transport in the pair's list, as an offer may outlive the
+// route that it was made for.
+constexpr plugin::TransferId ByTransportAt(size_t position) { return uint64_t{position} << 56; }
+constexpr size_t TransportPosition(plugin::TransferId id) { return id >> 56; }
 
 // What an offer says about its tensor.
 struct OfferHeader {
@@ -49,6 +53,12 @@ struct CreditFrame {
 struct ReleaseFrame {
   plugin::TransferId id = 0;
   bool declined = false;  // It was withdrawn, or the receiver is leaving.
+  bool lost = false;      // Its transport broke first.
+};
+
+// This many link messages have arrived, in all. See Backlog.
+struct AckFrame {
+  uint64_t count = 0;
 };
 
 // The sender asks for its offer back. A declined release answers it, unless that is too late.
@@ -82,7 +92,7 @@ struct PartingFrame {
 };
 
 using Frame = std::variant<OfferFrame, CreditFrame, ReleaseFrame, WantFrame, PostFrame,
-                           WithdrawFrame, PartingFrame>;
+                           WithdrawFrame, PartingFrame, AckFrame>;
 
 // Reads one frame, whose views point into the reader's bytes. Refuses one that is malformed.
 absl::StatusOr<Frame> ReadFrame(Reader& reader);
@@ -96,10 +106,15 @@ class FrameQueue {
   void Add(const WantFrame& frame);
   void Add(const WithdrawFrame& frame);
   void Add(const PartingFrame& frame);
+  void Add(const AckFrame& frame);
   // Adds as many PostFrames as `message` needs.
   void AddPost(std::string_view message);
   // Adds another queue's frames without copying them.
   void Append(FrameQueue other);
+  // Puts messages that were taken back in front.
+  void Prepend(std::vector<std::string> messages);
+  // Keeps a spent message's buffer for a later one, if there is room.
+  void Recycle(std::string message);
 
   bool empty() const { return messages_.empty(); }
 
@@ -110,6 +125,8 @@ class FrameQueue {
   Writer Begin(uint8_t type, size_t variable_size = 0);
 
   std::vector<std::string> messages_;
+  std::vector<std::string> spare_;
+  size_t spare_bytes_ = 0;
 };
 
 }  // namespace weft::comm

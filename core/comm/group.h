@@ -54,13 +54,27 @@ struct PeerStats {
   int rank = 0;
   std::string transport;              // Moves the tensors.
   std::string device_transport;       // Moves those between GPUs. Empty: they are staged.
-  std::vector<std::string> rejected;  // "NAME: reason" for each better transport that was not used.
+  std::vector<std::string> rejected;  // "NAME: reason" for each better one that failed or broke.
   uint64_t tensors_sent = 0;
   uint64_t bytes_sent = 0;
   uint64_t bytes_inline = 0;   // Received inside offers.
   uint64_t bytes_copied = 0;   // Received through TensorFromTransportOptions.
   uint64_t bytes_adopted = 0;  // Received with no copy.
   uint64_t pins = 0;           // Tensors of ours that the peer has yet to release.
+};
+
+// An operation of this member's that cannot end until another member acts.
+struct Wait {
+  enum class Kind : uint8_t {
+    kOffer,    // A receive whose tensor the peer has not sent.
+    kCredit,   // A send that has not left: the window is full, or the pair is still connecting.
+    kRelease,  // A send that has left, and whose tensor the peer has not taken or let go of.
+  };
+
+  Kind kind = Kind::kOffer;
+  int rank = 0;  // The peer's.
+  Key key;
+  std::string name;  // A receive's RecvOptions::name.
 };
 
 // What a member does with its Group's events. Calls come with no lock held, often on a polling
@@ -77,6 +91,10 @@ class GroupHandler {
 // A fixed list of members that exchange keyed tensors and messages. Keys, credits and aborts are
 // scoped to it. It ends, for all members, when one is lost or closes it; from then on every
 // operation fails with the first cause, which names that member.
+//
+// When a pair's transport breaks and both members live, the pair moves to its next permitted one.
+// The receives of tensors that were pinned for the old one fail, whenever they are posted, and so
+// do their loans. Nothing else is lost or repeated. With no transport left, the Group ends.
 //
 // Thread-safe. No method waits for a peer. Each `done` fires exactly once, with no lock held,
 // possibly inside the call or on a polling thread. A Group may outlive its Host, which ends it.
@@ -166,6 +184,9 @@ class Group {
 
   // One entry for each connected member.
   virtual std::vector<PeerStats> stats() const = 0;
+
+  // What this member is waiting for, by rank. It is for error messages, and not quick.
+  virtual std::vector<Wait> Waits() const { return {}; }
 };
 
 }  // namespace weft::comm

@@ -7,17 +7,18 @@
 #include "core/base/status.h"
 #include "core/comm/connection.h"
 #include "core/comm/runtime.h"
+#include "core/comm/wire.h"
 
 namespace weft::comm {
-namespace {
-
-constexpr size_t kSecretSize = 32;
-
-}  // namespace
 
 absl::Status Connection::Unreachable(std::string_view reason) const {
   return absl::UnavailableError(
       absl::StrCat(terms_.us, " cannot reach ", terms_.them, ": ", reason));
+}
+
+absl::Status Connection::Unreachable(const absl::Status& cause) const {
+  const absl::Status status = Unreachable(cause.message());
+  return {absl::IsUnauthenticated(cause) ? cause.code() : status.code(), status.message()};
 }
 
 void Connection::AwaitHello(absl::Duration timeout) {
@@ -49,11 +50,30 @@ void Connection::Dial(std::shared_ptr<Owner> owner, Terms terms, std::string add
 }
 
 void Connection::OnDialled(const absl::Status& status, Hello hello) {
-  if (!status.ok()) return Break(Unreachable(status.message()), /*peer_listens=*/false);
+  if (!status.ok()) return Break(Unreachable(status), /*peer_listens=*/false);
+  hello_ = std::move(hello);
+  SendControl(gate_.Knock());
+}
+
+// The state stays as it was until the Gate is open, so that a stranger is told no Goodbye.
+void Connection::OnGateMessage(Control type, std::string_view body) {
+  const Gate::Step step = gate_.Hear(type, body);
+  const bool calling = state_ == State::kDialling;
+  if (!step.status.ok() && !calling) runtime_->NoteRefusal(id_, step.status);
+  if (!step.reply.empty()) SendControl(step.reply);
+  if (!step.status.ok()) {
+    // A listener has no owner yet, so it only hangs up.
+    Break(Annotate(step.status, absl::StrCat(terms_.us, " cannot connect to ", terms_.them)),
+          /*peer_listens=*/false);
+  } else if (calling && gate_.is_open()) {
+    SayHello();
+  }
+}
+
+void Connection::SayHello() {
   selection_ = Selection::Propose(*runtime_, terms_.transports);
-  hello.secret = secret_ = RandomBytes(kSecretSize);
-  hello.transports = selection_.ours();
-  const std::string message = Encode(hello);
+  hello_.transports = selection_.ours();
+  const std::string message = Encode(std::exchange(hello_, {}));
   if (message.size() > plugin::kMaxMessageSize) {
     return Break(InvalidArgument("the members' addresses take ", message.size(),
                                  " bytes, but the limit is ", plugin::kMaxMessageSize),
@@ -81,7 +101,6 @@ void Connection::OnHello(std::string_view body) {
     state_ = State::kParked;
     return;
   }
-  secret_ = hello->secret;
   selection_ = Selection::Answer(*runtime_, terms_.transports, hello->transports);
   state_ = State::kSelecting;
   SendControl(Encode(Welcome{runtime_->incarnation(), selection_.ours()}));
@@ -115,7 +134,7 @@ void Connection::TryNextTransport() {
   const Selection::Candidate& candidate = selection_.current();
   connected_.push_back(candidate.transport);
   candidate.transport->api().Connect(
-      {id_, candidate.theirs.endpoint, secret_, dialled_address_},
+      {id_, candidate.theirs.endpoint, gate_.secret(), dialled_address_},
       [weak = weak_from_this(), position](const plugin::Status& status) {
         const auto connection = weak.lock();
         if (connection == nullptr) return;
@@ -140,36 +159,58 @@ void Connection::OnVerdict(const absl::Status& verdict) {
     return;
   }
   const absl::Status outcome = attempt_.ours->ok() ? verdict : *attempt_.ours;
-  if (outcome.ok() && !attempt_.broke.ok()) {
-    return Break(Unreachable(attempt_.broke.message()), /*peer_listens=*/true);
-  }
   if (!outcome.ok()) Disconnect(*selection_.current().transport);
   selection_.Record(outcome);
   TryNextTransport();
 }
 
 void Connection::FinishSelection() {
-  if (route().data == nullptr) {
+  if (const Route& chosen = selection_.route(); chosen.data == nullptr) {
     return Break(Unreachable(absl::StrCat("no permitted transport connects them (",
-                                          absl::StrJoin(route().rejected, "; "), ")")),
+                                          absl::StrJoin(chosen.rejected, "; "), ")")),
                  /*peer_listens=*/true);
   }
   state_ = State::kAwaitingReady;
-  // If the Group has ended, its Close is on the way.
-  if (!owner_->OnRouted(shared_from_this())) return;
-  routed_ = true;
-  SendControl(Encode(Control::kReady));
+  SayReadyIfDue();
 }
 
-void Connection::OnReady() {
-  if (!routed_) return;
+void Connection::SayReadyIfDue() {
+  if (state_ != State::kAwaitingReady || draining_ > 0) return;
+  route_ = &routes_.emplace_back(selection_.route());
+  // If the Group has ended, its Close is on the way.
+  if (!opened_ && !owner_->OnRouted(shared_from_this())) return;
+  routed_ = true;
+  std::string ready = Encode(Control::kReady);
+  Writer(ready).Put<uint64_t>(owner_->CountMessages(*this).received);
+  SendControl(ready);
+  if (their_ready_) Open();
+}
+
+absl::Status Connection::OnReady(std::string_view body) {
+  Reader reader(body);
+  their_ready_ = reader.Get<uint64_t>();
+  if (!reader.ok()) return InvalidArgument("it did not say how many messages it has had");
+  if (routed_ && draining_ == 0) Open();
+  return absl::OkStatus();
+}
+
+void Connection::Open() {
+  const uint64_t delivered = *std::exchange(their_ready_, std::nullopt);
   state_ = State::kOpen;
   runtime_->timer().Cancel(deadline_);
-  liveness_.emplace(terms_.peer_timeout, MonotonicTime());
-  beating_ = true;
-  Beat();
-  // Opening lets go all that has queued, and the next heartbeat must not wait behind that.
-  runtime_->Defer([self = shared_from_this()] { self->owner_->OnOpen(*self); });
+  link_watch_ = LinkWatch(terms_.peer_timeout);
+  // Either lets go all that has queued, and the next heartbeat must not wait behind that.
+  if (std::exchange(opened_, true)) {
+    const absl::Status status = owner_->OnRerouted(*this, delivered);
+    if (!status.ok()) return Blame(status);
+    runtime_->Defer([self = shared_from_this()] { self->owner_->Probe(*self); });
+  } else {
+    liveness_.emplace(terms_.peer_timeout, MonotonicTime());
+    beating_ = true;
+    Beat();
+    runtime_->Defer([self = shared_from_this()] { self->owner_->OnOpen(*self); });
+  }
+  RerouteIfBroken();
 }
 
 }  // namespace weft::comm

@@ -70,6 +70,10 @@ class HostImpl final : public Host {
       return InvalidArgument("it is the same process as ", member.Describe(member.rank()),
                              "; name each worker once");
     }
+    if (const size_t limit = runtime_.options().max_groups; members_.size() >= limit) {
+      return absl::ResourceExhaustedError(absl::StrCat(
+          "it already serves ", limit, " groups, which is the limit; close some of its clients"));
+    }
     return members_[id] =
                Member::Create(runtime_.lease(), id, rank, std::move(options),
                               [this, id](const absl::Status& cause) { OnEnd(id, cause); });

@@ -41,13 +41,21 @@ struct HostOptions {
   HandlerFactory on_invited;
   // A caller that has not said who it is after this long is dropped.
   absl::Duration greeting_timeout = absl::Seconds(10);
+  // Whoever calls this Host, or is called by it, must hold the same token; see Gate. Empty: none.
+  std::string token;
+  // How many callers may be saying who they are at once; see Lobby. All of a public Group's ranks
+  // call rank 0.
+  size_t max_strangers = 1024;
+  // The most Groups that it may be in at once.
+  size_t max_groups = 4096;
 };
 
 struct GroupOptions {
   // Member i listens at addresses[i] and is "worker i". The Host that forms the Group is the last
   // member, "the client"; it needs no listener.
   std::vector<std::string> addresses;
-  // The transports that pairs may use, in order of preference. Empty: all, best first.
+  // The transports that pairs may use, in order of preference. Empty: all, best first, less
+  // those that would undo a member's TLS.
   std::vector<std::string> transports;
   // Offers that one member may have outstanding with another.
   int window = 256;

@@ -258,7 +258,7 @@ TEST_F(HostTest, BadOptionsAreRefusedByName) {
 TEST_F(HostTest, AHostThatTakesNoInvitationsOrSpeaksAnotherVersionSaysSo) {
   std::atomic<bool> newer = false;
   slow_.edit_control = [&](bool, std::string& message) {
-    if (newer && message[0] == static_cast<char>(Control::kHello)) ++message[5];
+    if (newer && message[0] == static_cast<char>(Control::kKnock)) ++message[5];
   };
   TestCluster cluster(0, hosts_);
   hosts_.listen = "private";
@@ -298,7 +298,7 @@ TEST_F(HostTest, HeartbeatsKeepAnIdlePairAliveAndSilenceEndsIt) {
   slow_.edit_control = [&](bool from_listener, std::string& message) {
     if (!from_listener) return;
     if (heartbeats == kBeforeFreezing) return message.clear();
-    if (message == Encode(Control::kHeartbeat)) ++heartbeats;
+    if (message[0] == static_cast<char>(Control::kHeartbeat)) ++heartbeats;
   };
   TestCluster cluster(1, hosts_);
   GroupOptions options = cluster.Options();

@@ -59,6 +59,10 @@ void Inbox::Release(plugin::TransferId id, bool declined) {
   if (pinned_.erase(id) > 0) replies_.Add(ReleaseFrame{id, declined});
 }
 
+void Inbox::ReleaseLost(plugin::TransferId id) {
+  if (pinned_.erase(id) > 0) replies_.Add(ReleaseFrame{.id = id, .lost = true});
+}
+
 void Inbox::OnWithdraw(WithdrawFrame frame) {
   const auto node = unclaimed_.extract(frame.key);
   if (!node) return;
@@ -91,6 +95,14 @@ void Inbox::ReturnCredits() {
   if (owed_ == 0) return;
   replies_.Add(CreditFrame{static_cast<uint32_t>(owed_)});
   held_ -= std::exchange(owed_, 0);
+}
+
+void Inbox::ListWaits(int rank, std::vector<Wait>& waits) const {
+  for (const KeyMap<Incoming>* receives : {&named_, &waiting_}) {
+    for (const auto& [key, receive] : *receives) {
+      waits.push_back({Wait::Kind::kOffer, rank, key, receive.options.name});
+    }
+  }
 }
 
 void Inbox::KeepPeerMoving() {

@@ -49,6 +49,8 @@ class Inbox {
   void Consume(const OfferHeader& offer);
   // Gives back its pin, if it has one.
   void Release(plugin::TransferId id, bool declined = false);
+  // The same, if its transport broke before it was read.
+  void ReleaseLost(plugin::TransferId id);
 
   // Declines the offer, if it is still unclaimed.
   void OnWithdraw(WithdrawFrame frame);
@@ -65,6 +67,9 @@ class Inbox {
 
   // Writes the credits that were waiting for other traffic to ride with.
   void ReturnCredits();
+
+  // Appends to `waits`. `rank` is the peer's.
+  void ListWaits(int rank, std::vector<Wait>& waits) const;
 
  private:
   void Discard(const OfferHeader& offer);

@@ -55,6 +55,7 @@ absl::StatusOr<std::shared_ptr<LoadedTransport>> LoadedTransport::Create(
   loaded->name_ = std::move(name);
   loaded->registry_ = options.registry;
   loaded->settings_ = options.settings;
+  loaded->listen_ = options.listen;
   if (options.device != nullptr) loaded->devices_.emplace(options.device);
   loaded->runtime_ = std::move(runtime);
   WEFT_ASSIGN_OR_RETURN(loaded->transport_, loaded->registry_->Create(loaded->name_, *loaded));
@@ -104,6 +105,7 @@ std::shared_ptr<Connection> LoadedTransport::Find(plugin::PeerId peer) const {
 }
 
 std::optional<std::string> LoadedTransport::Setting(std::string_view name) {
+  if (name == "host.listen") return listen_;
   const std::string key = absl::StrCat(name_, ".", name);
   {
     std::lock_guard lock(mutex_);
@@ -148,7 +150,7 @@ void LoadedTransport::OnLinkMessage(plugin::PeerId peer, std::string_view messag
 
 plugin::PeerId LoadedTransport::OnAccept(std::string_view remote_address) {
   const std::shared_ptr<Runtime> runtime = runtime_.lock();
-  return runtime ? runtime->Accept() : 0;
+  return runtime ? runtime->Accept(remote_address) : 0;
 }
 
 void LoadedTransport::OnControlMessage(plugin::PeerId peer, std::string_view message) {

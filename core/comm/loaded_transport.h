@@ -67,6 +67,7 @@ class LoadedTransport final : public std::enable_shared_from_this<LoadedTranspor
   std::string name_;
   std::shared_ptr<TransportRegistry> registry_;
   std::map<std::string, std::string> settings_;
+  std::string listen_;
   mutable std::mutex mutex_;
   std::set<std::string> known_settings_;
   std::weak_ptr<Runtime> runtime_;

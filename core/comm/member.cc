@@ -415,4 +415,10 @@ std::vector<PeerStats> Member::stats() const {
   return all;
 }
 
+std::vector<Wait> Member::Waits() const {
+  std::vector<Wait> waits;
+  for (const Peer& peer : peers_) peer.channel->ListWaits(waits);
+  return waits;
+}
+
 }  // namespace weft::comm

@@ -69,6 +69,7 @@ class Member final : public Group,
   void Leave() override;
   absl::Status status() const override;
   std::vector<PeerStats> stats() const override;
+  std::vector<Wait> Waits() const override;
 
  private:
   struct Peer {
@@ -90,6 +91,9 @@ class Member final : public Group,
   void DialIfNeeded(int rank);
   Connection::Terms TermsFor(int rank) const;
   bool IsCurrent(const Connection& connection) const;  // Needs the lock.
+  Channel& ChannelOf(const Connection& connection) const {
+    return *peers_[connection.terms().rank].channel;
+  }
   void Offer(int to, Outgoing send);
   // Disconnects a pair that has finished parting.
   void Part(int rank);
@@ -101,6 +105,13 @@ class Member final : public Group,
   void OnOpen(const Connection& connection) override;
   absl::Status OnFrames(const std::shared_ptr<Connection>& connection,
                         std::string_view frames) override;
+  MessageCounts CountMessages(const Connection& connection) override {
+    return ChannelOf(connection).CountMessages();
+  }
+  absl::Status OnRerouted(const Connection& connection, uint64_t delivered) override {
+    return ChannelOf(connection).OnRerouted(delivered);
+  }
+  void Probe(const Connection& connection) override { ChannelOf(connection).Probe(); }
   absl::Status OnFormed(const Connection& connection, std::vector<uint64_t> incarnations) override;
   absl::Status OnBroken(const Connection& connection, const absl::Status& cause) override;
   void OnGone(int rank) override;

@@ -1,5 +1,6 @@
 #include "core/comm/outbox.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/base/status.h"
@@ -62,8 +63,9 @@ std::optional<Outgoing> Outbox::Withdraw(const Key& key) {
   return std::move(waiting_.extract(entry).mapped());
 }
 
-void Outbox::Pin(plugin::TransferId id, Tensor tensor, std::unique_ptr<Device::Event> ready) {
-  pins_[id] = {.tensor = std::move(tensor), .ready = std::move(ready)};
+void Outbox::Pin(plugin::TransferId id, Tensor tensor, std::unique_ptr<Device::Event> ready,
+                 const Key& key) {
+  pins_[id] = {.tensor = std::move(tensor), .ready = std::move(ready), .key = key};
 }
 
 void Outbox::MarkLent(plugin::TransferId id, const Key& key, DoneCallback on_return) {
@@ -94,6 +96,15 @@ std::vector<Outbox::Pinned> Outbox::UnpinAll() {
   for (auto& [id, pin] : std::exchange(pins_, {})) all.push_back(std::move(pin));
   lent_.clear();
   return all;
+}
+
+void Outbox::ListWaits(int rank, std::vector<Wait>& waits) const {
+  const size_t first = waits.size();
+  for (const auto& [id, pin] : pins_) {
+    if (pin.on_offer) waits.push_back({Wait::Kind::kRelease, rank, pin.key});
+  }
+  std::ranges::sort(waits.begin() + first, waits.end(), KeyOrder(), &Wait::key);
+  for (const auto& [key, send] : waiting_) waits.push_back({Wait::Kind::kCredit, rank, key});
 }
 
 }  // namespace weft::comm

@@ -54,19 +54,23 @@ class Outbox {
   struct Pinned {
     Tensor tensor;
     std::unique_ptr<Device::Event> ready;  // Only for a tensor on a GPU.
-    DoneCallback on_return;                // Only for a loan, as is the key.
+    DoneCallback on_return;                // Only for a loan.
     Key key;
     bool on_offer = false;
   };
 
   // A pin's life, in order. The peer may release it only once, and only after it was offered.
-  void Pin(plugin::TransferId id, Tensor tensor, std::unique_ptr<Device::Event> ready = nullptr);
+  void Pin(plugin::TransferId id, Tensor tensor, std::unique_ptr<Device::Event> ready = nullptr,
+           const Key& key = {});
   void MarkLent(plugin::TransferId id, const Key& key, DoneCallback on_return);
   void MarkOffered(plugin::TransferId id);
   absl::Status OnRelease(ReleaseFrame frame);
   Pinned Unpin(plugin::TransferId id);
   // For when the peer has been disconnected.
   std::vector<Pinned> UnpinAll();
+
+  // Appends to `waits`. `rank` is the peer's.
+  void ListWaits(int rank, std::vector<Wait>& waits) const;
 
   size_t pins() const { return pins_.size(); }
   size_t wants() const { return wanted_.size(); }

@@ -81,6 +81,12 @@ void Poller::Spill(std::unique_lock<std::mutex> lock) {
   for (Job& job : jobs) pool_.Schedule(std::move(job));
 }
 
+uint64_t Poller::Prod() {
+  const uint64_t polls = polls_.load(std::memory_order_relaxed);
+  Wake();
+  return polls;
+}
+
 void Poller::Wake() { eventfd_write(wake_.get(), 1); }
 
 bool Poller::TryTakeTurn() {
@@ -95,6 +101,7 @@ void Poller::EndTurn() {
 bool Poller::Progress() {
   bool worked = false;
   for (plugin::Polling* source : sources_) worked |= source->Progress();
+  polls_.store(polls_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
   return worked;
 }
 

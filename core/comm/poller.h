@@ -12,6 +12,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "core/base/file.h"
+#include "core/base/fork.h"
 #include "core/base/future.h"
 #include "core/base/thread_pool.h"
 #include "core/transport/sdk/transport.h"
@@ -24,7 +25,9 @@ namespace weft::comm {
 // between threads costs more than most transfers, so a thread that is waiting for a result anyway
 // may volunteer for both jobs. Volunteers usually come back soon, so between their visits the
 // background thread only stands by: it takes over within a millisecond. Thread-safe.
-class Poller final : public internal::Driver {
+//
+// Its Origin tells a forked child that a Future which it drives will never be ready there.
+class Poller final : public internal::Driver, public internal::Origin {
  public:
   struct Options {
     // There is a core to spare, so the background thread looks for work a little before it sleeps.
@@ -42,6 +45,10 @@ class Poller final : public internal::Driver {
 
   // Runs `work` on a thread that may take its time.
   void Defer(absl::AnyInvocable<void()> work);
+
+  // Asks for the sources to be polled, and returns how often they have been. While that stands
+  // still, a callback is holding them up. Requires a source.
+  uint64_t Prod();
 
   void Drive(absl::FunctionRef<bool()> ready, absl::Duration limit) override;
 
@@ -85,6 +92,7 @@ class Poller final : public internal::Driver {
   // background thread has been woken or is standing by.
   std::atomic<bool> turn_taken_ = false;
   std::vector<plugin::Polling*> sources_;
+  std::atomic<uint64_t> polls_ = 0;
 
   std::atomic<bool> visited_ = false;  // By a volunteer, since the background thread last looked.
   std::atomic<bool> stopping_ = false;

@@ -1,9 +1,12 @@
 #include "core/comm/runtime.h"
 
+#include <cstdlib>
 #include <utility>
 
+#include "absl/log/log.h"
 #include "core/base/status.h"
 #include "core/base/units.h"
+#include "core/comm/liveness.h"
 #include "core/comm/wire.h"
 
 namespace weft::comm {
@@ -11,9 +14,23 @@ namespace {
 
 // One long copy then leaves a thread for the rest.
 constexpr int kPoolThreads = 2;
-constexpr size_t kMaxStrangers = 1024;
 // Unmapping a smaller block costs less than waking a thread to do it.
 constexpr size_t kSlowToFree = kMiB;
+
+constexpr char kTlsSetting[] = "grpc.tls_cert";
+
+bool AsksForTls(const HostOptions& options) {
+  if (options.bootstrap != "grpc") return false;
+  const auto entry = options.settings.find(kTlsSetting);
+  if (entry != options.settings.end()) return !entry->second.empty();
+  const char* variable = std::getenv("WEFT_GRPC_TLS_CERT");
+  return variable != nullptr && *variable != '\0';
+}
+
+// The plugin ABI cannot say what a transport puts on the wire, so we assume the worst of others.
+bool StaysOffTheNetwork(std::string_view transport) {
+  return transport == "shm" || transport == "inproc";
+}
 
 }  // namespace
 
@@ -55,6 +72,9 @@ absl::Status Runtime::Start() {
   if (bootstrap == nullptr) {
     return InvalidArgument("the transport \"", options_.bootstrap, "\" cannot listen or dial");
   }
+  uses_tls_ = AsksForTls(options_);
+  // A plugin that has never heard of the setting would listen in the clear.
+  if (uses_tls_) WEFT_RETURN_IF_ERROR(Annotate(bootstrap_->CheckSetting(kTlsSetting), kTlsSetting));
   if (options_.bootstrap == "inproc") {
     if (options_.device != nullptr) {
       default_transports_ = options_.registry->Names();
@@ -66,7 +86,7 @@ absl::Status Runtime::Start() {
     default_transports_ = options_.registry->Names();
     std::erase(default_transports_, "inproc");
     // Now, so that serving a first Group adds no thread. Handshakes report those that fail.
-    for (const std::string& name : default_transports_) Load(name).IgnoreError();
+    for (const std::string& name : default_transports_) LoadUnnamed(name).IgnoreError();
   }
   if (options_.listen.empty()) return absl::OkStatus();
   return ToAbslStatus(bootstrap->Listen(options_.listen, &address_));
@@ -103,6 +123,14 @@ absl::StatusOr<LoadedTransport*> Runtime::Load(const std::string& name) {
   return transports_.try_emplace(name, loaded).first->second.get();
 }
 
+absl::StatusOr<LoadedTransport*> Runtime::LoadUnnamed(const std::string& name) {
+  if (uses_tls_ && name != options_.bootstrap && !StaysOffTheNetwork(name) && !LacksGpuFor(name)) {
+    return absl::FailedPreconditionError(
+        "TLS is on, and this transport does not encrypt; name it to use it anyway");
+  }
+  return Load(name);
+}
+
 void Runtime::Trim() {
   staging_->Trim();
   std::vector<LoadedTransport*> transports;
@@ -125,12 +153,15 @@ std::shared_ptr<Connection> Runtime::Add() {
   return AddLocked();
 }
 
-plugin::PeerId Runtime::Accept() {
+plugin::PeerId Runtime::Accept(std::string_view remote_address) {
   std::lock_guard lock(mutex_);
-  if (stopping_ || strangers_.size() >= kMaxStrangers) return 0;
+  if (stopping_) return 0;
   const std::shared_ptr<Connection> connection = AddLocked();
   strangers_.insert(connection->id());
   connection->AwaitHello(options_.greeting_timeout);
+  if (const auto evicted = lobby_.Enter(connection->id(), remote_address)) {
+    connections_.at(*evicted)->AwaitHello(absl::ZeroDuration());
+  }
   return connection->id();
 }
 
@@ -145,16 +176,23 @@ void Runtime::Remove(plugin::PeerId peer) {
   std::lock_guard lock(mutex_);
   removed = connections_.extract(peer);
   strangers_.erase(peer);
+  lobby_.Leave(peer);
 }
 
 absl::StatusOr<Connection::Admission> Runtime::Greet(const std::shared_ptr<Connection>& connection,
                                                      const Hello& hello) {
   absl::StatusOr<Connection::Admission> admission = greeter_(connection, hello);
-  if (admission.ok() && admission->owner != nullptr) {
-    std::lock_guard lock(mutex_);
-    strangers_.erase(connection->id());
-  }
+  std::lock_guard lock(mutex_);
+  lobby_.Leave(connection->id());
+  if (admission.ok() && admission->owner != nullptr) strangers_.erase(connection->id());
   return admission;
+}
+
+void Runtime::NoteRefusal(plugin::PeerId peer, const absl::Status& reason) {
+  std::unique_lock lock(mutex_);
+  const std::string line = lobby_.NoteRefusal(peer, reason, MonotonicTime());
+  lock.unlock();
+  if (!line.empty()) LOG(WARNING) << line;
 }
 
 }  // namespace weft::comm

@@ -17,6 +17,7 @@
 #include "core/comm/connection.h"
 #include "core/comm/host.h"
 #include "core/comm/loaded_transport.h"
+#include "core/comm/lobby.h"
 #include "core/comm/poller.h"
 #include "core/tensor/memory_pool.h"
 
@@ -62,17 +63,21 @@ class Runtime {
   bool LacksGpuFor(std::string_view name) const;
   // The instance, which is made at the first call and lasts as long as the Runtime.
   absl::StatusOr<LoadedTransport*> Load(const std::string& name);
+  // The same, for a transport that the Group does not name. It refuses one that would undo TLS.
+  absl::StatusOr<LoadedTransport*> LoadUnnamed(const std::string& name);
   // Gives cached memory back to the system.
   void Trim();
 
   // A connection is in the table from Add or Accept, until Remove.
   std::shared_ptr<Connection> Add();
-  plugin::PeerId Accept();  // 0 refuses the caller.
+  plugin::PeerId Accept(std::string_view remote_address);  // 0 refuses the caller.
   std::shared_ptr<Connection> Find(plugin::PeerId peer);
   void Remove(plugin::PeerId peer);
 
   absl::StatusOr<Connection::Admission> Greet(const std::shared_ptr<Connection>& connection,
                                               const Hello& hello);
+  // Logs that the Gate has turned a caller away, unless it has just logged another.
+  void NoteRefusal(plugin::PeerId peer, const absl::Status& reason);
 
  private:
   std::shared_ptr<Connection> AddLocked();
@@ -83,6 +88,7 @@ class Runtime {
   const std::shared_ptr<MemoryPool> staging_ = std::make_shared<MemoryPool>();
   std::string address_;
   LoadedTransport* bootstrap_ = nullptr;
+  bool uses_tls_ = false;
   std::vector<std::string> default_transports_;
 
   Future<> leases_ended_{absl::OkStatus()};
@@ -94,6 +100,7 @@ class Runtime {
   plugin::PeerId last_peer_ = 0;
   absl::flat_hash_map<plugin::PeerId, std::shared_ptr<Connection>> connections_;
   absl::flat_hash_set<plugin::PeerId> strangers_;  // Callers that no Group has taken.
+  Lobby lobby_{options_.max_strangers};            // Those of them that have not said Hello.
 
   std::mutex transports_mutex_;
   std::map<std::string, std::shared_ptr<LoadedTransport>> transports_;

@@ -14,12 +14,13 @@ bool Has(const std::vector<std::string>& names, const std::string& name) {
 
 }  // namespace
 
-void Selection::Add(Runtime& runtime, const std::string& name, bool link_only) {
+void Selection::Add(Runtime& runtime, const std::string& name, bool is_named, bool link_only) {
   Candidate& candidate = candidates_.emplace_back();
   candidate.ours = {.name = name,
                     .link_only = link_only,
                     .gpu_only = runtime.options().registry->IsGpuOnly(name)};
-  const absl::StatusOr<LoadedTransport*> loaded = runtime.Load(name);
+  const absl::StatusOr<LoadedTransport*> loaded =
+      is_named ? runtime.Load(name) : runtime.LoadUnnamed(name);
   if (!loaded.ok()) {
     candidate.ours.problem = loaded.status().message();
     if (candidate.ours.problem.empty()) candidate.ours.problem = "it cannot be loaded";
@@ -37,9 +38,12 @@ void Selection::Add(Runtime& runtime, const std::string& name, bool link_only) {
 
 Selection Selection::Propose(Runtime& runtime, const std::vector<std::string>& named) {
   Selection selection;
-  for (const std::string& name : named) selection.Add(runtime, name, /*link_only=*/false);
+  for (const std::string& name : named) {
+    selection.Add(runtime, name, /*is_named=*/true, /*link_only=*/false);
+  }
   for (const std::string& name : runtime.default_transports()) {
-    if (!Has(named, name)) selection.Add(runtime, name, /*link_only=*/!named.empty());
+    if (Has(named, name)) continue;
+    selection.Add(runtime, name, /*is_named=*/false, /*link_only=*/!named.empty());
   }
   return selection;
 }
@@ -50,7 +54,7 @@ Selection Selection::Answer(Runtime& runtime, const std::vector<std::string>& na
   for (const TransportOffer& offer : proposed) {
     const bool is_named = Has(named, offer.name);
     if (is_named || Has(runtime.default_transports(), offer.name)) {
-      selection.Add(runtime, offer.name, /*link_only=*/!named.empty() && !is_named);
+      selection.Add(runtime, offer.name, is_named, /*link_only=*/!named.empty() && !is_named);
     } else {
       selection.candidates_.push_back(
           {.ours = {.name = offer.name, .problem = "it is not installed"}});
@@ -90,7 +94,12 @@ bool Selection::MayMoveHostMemory(const Candidate& candidate) const {
   return !candidate.gpu_only() && (candidate.permitted() || route_.needs_team);
 }
 
+bool Selection::MayTakeOver(const Candidate& candidate) const {
+  return candidate.use != Use::kSpent && MayMoveHostMemory(candidate) && !candidate.has_problem();
+}
+
 bool Selection::IsUseful(const Candidate& candidate) const {
+  if (candidate.use == Use::kSpent) return false;
   if (candidate.gpu_only()) {
     // A missing GPU is worth reporting only if that leaves the pair with nothing.
     const bool has_gpus = candidate.ours.problem != kNoGpu && candidate.theirs.problem != kNoGpu;
@@ -106,6 +115,10 @@ bool Selection::Advance(std::string_view us, std::string_view them) {
   while (next_ < candidates_.size()) {
     const Candidate& candidate = candidates_[next_++];
     if (!IsUseful(candidate)) continue;
+    if (candidate.use == Use::kConnected) {
+      Record(absl::OkStatus());  // It was the link, and now moves the tensors too.
+      continue;
+    }
     if (!candidate.has_problem()) return true;
     const std::string& ours = candidate.ours.problem;
     const std::string& theirs = candidate.theirs.problem;
@@ -117,23 +130,49 @@ bool Selection::Advance(std::string_view us, std::string_view them) {
 
 bool Selection::has_alternative() const {
   return route_.data != nullptr ||
-         std::any_of(candidates_.begin() + next_, candidates_.end(), [&](const Candidate& next) {
-           return MayMoveHostMemory(next) && !next.has_problem();
-         });
+         std::any_of(candidates_.begin() + next_, candidates_.end(),
+                     [&](const Candidate& next) { return MayTakeOver(next); });
 }
 
 void Selection::Record(const absl::Status& verdict) {
   if (!verdict.ok()) return Reject(verdict.message());
-  const auto& [transport, ours, theirs] = current();
-  if (current().gpu_only()) {
-    route_.team = transport;
+  Candidate& candidate = candidates_[position()];
+  candidate.use = Use::kConnected;
+  if (candidate.gpu_only()) {
+    route_.team = candidate.transport;
     return;
   }
-  if (route_.data == nullptr) route_.data = transport;
-  if (ours.has_link && theirs.has_link) route_.link = transport;
+  if (route_.data == nullptr) {
+    route_.data = candidate.transport;
+    route_.data_position = position();
+  }
+  if (route_.link == nullptr && candidate.ours.has_link && candidate.theirs.has_link) {
+    route_.link = candidate.transport;
+  }
+}
+
+size_t Selection::PositionOf(const LoadedTransport& transport) const {
+  return std::ranges::find(candidates_, &transport, &Candidate::transport) - candidates_.begin();
+}
+
+bool Selection::CanReplace(const LoadedTransport& transport) const {
+  // The control channel can stand in for a link.
+  if (&transport != route_.data) return &transport != route_.team;
+  return std::ranges::any_of(candidates_, [&](const Candidate& other) {
+    return other.transport != &transport && MayTakeOver(other);
+  });
+}
+
+void Selection::Retire(const LoadedTransport& transport, std::string_view reason) {
+  candidates_[PositionOf(transport)].use = Use::kSpent;
+  route_.rejected.push_back(absl::StrCat(transport.name(), ": ", reason));
+  if (route_.data == &transport) route_.data = nullptr;
+  if (route_.link == &transport) route_.link = nullptr;
+  next_ = 0;
 }
 
 void Selection::Reject(std::string_view reason) {
+  candidates_[position()].use = Use::kSpent;
   if (route_.data != nullptr && !current().gpu_only()) return;  // Only a link was sought.
   route_.rejected.push_back(absl::StrCat(current().ours.name, ": ", reason));
   if (current().gpu_only()) route_.team_problem = route_.rejected.back();

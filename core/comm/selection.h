@@ -12,9 +12,10 @@ namespace weft::comm {
 
 inline constexpr std::string_view kNoGpu = "there is no GPU in use";
 
-// What carries a pair's traffic. It never changes.
+// What carries a pair's traffic, until `data` or `link` breaks. The team's part never changes.
 struct Route {
   LoadedTransport* data = nullptr;
+  size_t data_position = 0;           // Among the candidates.
   LoadedTransport* link = nullptr;    // Null: the control channel.
   std::vector<std::string> rejected;  // "NAME: reason".
 
@@ -27,10 +28,14 @@ struct Route {
 // time, and each moves on only once it has both verdicts. So they agree. Not thread-safe.
 class Selection {
  public:
+  // A transport is connected at most once to a peer, as it knows the peer by a number.
+  enum class Use : uint8_t { kUntried, kConnected, kSpent };
+
   struct Candidate {
     LoadedTransport* transport = nullptr;  // Null if this end cannot use it.
     TransportOffer ours;
     TransportOffer theirs;
+    Use use = Use::kUntried;
 
     bool gpu_only() const { return ours.gpu_only || theirs.gpu_only; }
     bool permitted() const { return !ours.link_only && !theirs.link_only; }
@@ -57,14 +62,22 @@ class Selection {
   bool has_alternative() const;
   void Record(const absl::Status& verdict);
 
+  // These take a transport of the route.
+  size_t PositionOf(const LoadedTransport& transport) const;
+  // Whether the pair may yet do without it.
+  bool CanReplace(const LoadedTransport& transport) const;
+  // Takes it out of the route, and starts again for what that leaves open.
+  void Retire(const LoadedTransport& transport, std::string_view reason);
+
   // `data` is null if nothing connected.
   const Route& route() const { return route_; }
 
  private:
-  void Add(Runtime& runtime, const std::string& name, bool link_only);
+  void Add(Runtime& runtime, const std::string& name, bool is_named, bool link_only);
   // Call it once both ends' offers are known.
   void NoteWhetherTeamIsForced();
   bool MayMoveHostMemory(const Candidate& candidate) const;
+  bool MayTakeOver(const Candidate& candidate) const;
   bool IsUseful(const Candidate& candidate) const;
   void Reject(std::string_view reason);
 
