@@ -38,7 +38,7 @@ def is_met(results: Results, line: Line) -> bool:
     return statistics.median(ratios(results, line)) <= line.target
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     first, *rest = (f"| {' | '.join(row)} |" for row in [header, *rows])
     return "\n".join([first, "|---" * len(header) + "|", *rest])
 
@@ -55,18 +55,18 @@ def _row(results: Results, line: Line) -> list[str]:
     ]
 
 
-def _machine() -> str:
+def machine() -> str:
     name = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     return f"{len(os.sched_getaffinity(0))} cores of {name[1] if name else 'an unknown CPU'}"
 
 
 def tables(suite: Suite, results: Results) -> str:
     header = "Work", "Our time", "Peer", "Its time", "Ratio (range)", "Target"
-    parts = [_table(header, (_row(results, line) for line in suite.lines))]
+    parts = [table(header, (_row(results, line) for line in suite.lines))]
     for side in suite.alone:
         rows = ([case, _digits(_median(results, side, case))] for case in results[side][0])
-        parts.append(_table(["Measure", "Value"], rows))
-    return "\n\n".join([*parts, f"{len(results[suite.sides[0]])} rounds, on {_machine()}."])
+        parts.append(table(["Measure", "Value"], rows))
+    return "\n\n".join([*parts, f"{len(results[suite.sides[0]])} rounds, on {machine()}."])
 
 
 def replace_block(document: str, name: str, text: str) -> str:
