@@ -6,6 +6,7 @@ package(default_visibility = [
     "//core/session:__subpackages__",
     "//core/training:__subpackages__",
     "//plugins/cuda:__subpackages__",
+    "//tools/fuzz:__pkg__",
 ])
 
 cc_library(
@@ -28,6 +29,11 @@ cc_library(
         "//core/base:status",
         "//core/tensor",
     ],
+)
+
+cc_library(
+    name = "graph_limits",
+    hdrs = ["graph_limits.h"],
 )
 
 cc_library(
@@ -76,8 +82,10 @@ cc_library(
     hdrs = ["onnx_import.h"],
     deps = [
         ":graph",
+        ":graph_limits",
         ":type_check",
         "//core/base:file",
+        "//core/base:size_limits",
         "//core/base:status",
         "//core/graph/onnx:inference",
         "//core/graph/onnx:reader",
@@ -119,7 +127,9 @@ cc_library(
     hdrs = ["graph_codec.h"],
     deps = [
         ":graph",
+        ":graph_limits",
         ":subgraphs",
+        "//core/base:size_limits",
         "//core/base:status",
     ],
 )
@@ -141,18 +151,20 @@ cc_library(
     testonly = True,
     srcs = ["test_graphs.cc"],
     hdrs = ["test_graphs.h"],
-    visibility = ["//visibility:private"],
+    visibility = ["//tools/fuzz:__pkg__"],
     deps = [":graph"],
 )
 
 cc_test(
     name = "onnx_import_test",
     srcs = [
+        "graph_limits_test.cc",
         "onnx_import_file_test.cc",
         "onnx_import_test.cc",
         "test_models.h",
     ],
     deps = [
+        ":graph_codec",
         ":onnx_import",
         ":planner",
         ":test_graphs",

@@ -9,7 +9,9 @@
 #include <utility>
 #include <vector>
 
+#include "core/base/size_limits.h"
 #include "core/base/status.h"
+#include "core/graph/graph_limits.h"
 #include "core/graph/subgraphs.h"
 
 namespace weft {
@@ -141,6 +143,22 @@ class Reader {
     return 0;
   }
 
+  // The length of a list of `Item`s, or 0 if that takes the graph past a limit.
+  template <typename Item>
+  uint64_t GetCount() {
+    const auto count = Read<uint64_t>();
+    const auto limit = [&](uint64_t total, uint64_t most, std::string_view things) {
+      const absl::Status status = CheckCount(total, most, things);
+      if (!status.ok()) Check(InvalidArgument("it ", status.message()));
+    };
+    if (std::same_as<Item, Node>) limit(nodes_ += count, kMaxNodes, "nodes");
+    if (std::same_as<Item, Value>) limit(values_ += count, kMaxValues, "values");
+    if (std::same_as<Item, Dim>) limit(count, kMaxRank, "dimensions in one shape");
+    // A number takes at most eight times as much room in memory.
+    if (!std::is_arithmetic_v<Item>) limit(fields_ += count, kMaxGraphFields, "fields");
+    return Require(count <= in_.size(), "it is truncated") ? count : 0;
+  }
+
   template <typename T>
   void Get(T& field) {
     if constexpr (std::integral<T>) {
@@ -150,7 +168,7 @@ class Reader {
       }
     } else if constexpr (List<T>) {
       // The list grows as its items arrive, since its count may be a lie.
-      for (auto count = Read<uint64_t>(); count > 0 && status_.ok(); --count) {
+      for (auto count = GetCount<typename T::value_type>(); count > 0 && status_.ok(); --count) {
         Get(field.emplace_back());
       }
     } else {
@@ -192,14 +210,17 @@ class Reader {
   }
   void Get(Weight& weight) { (*this)(weight.dtype, weight.shape, weight.data); }
   void Get(Attributes& attributes) {
-    for (auto count = Read<uint64_t>(); count > 0 && status_.ok(); --count) {
+    for (auto count = GetCount<Attribute>(); count > 0 && status_.ok(); --count) {
       auto name = Read<std::string>();
       attributes.Set(std::move(name), Read<Attribute>());
     }
   }
   void Get(Bodies& bodies) {
-    for (auto count = Read<uint64_t>(); count > 0 && status_.ok(); --count) {
-      if (!Require(depth_ < kMaxBodyDepth, "its bodies nest too deeply")) return;
+    for (auto count = GetCount<Graph>(); count > 0 && status_.ok(); --count) {
+      if (depth_ == kMaxBodyDepth) {
+        Check(InvalidArgument("its bodies nest too deeply; the limit is ", kMaxBodyDepth));
+        return;
+      }
       ++depth_;
       auto name = Read<std::string>();
       bodies[std::move(name)] = std::make_shared<Graph>(Read<Graph>());
@@ -217,12 +238,12 @@ class Reader {
   std::string_view in_;
   absl::Status status_;
   int depth_ = 0;
+  uint64_t nodes_ = 0;
+  uint64_t values_ = 0;
+  uint64_t fields_ = 0;
 };
 
 absl::Status CheckValue(const Value& value, bool in_body) {
-  if (value.shape && value.shape->size() > kMaxRank) {
-    return InvalidArgument("it has too many dimensions");
-  }
   if (!value.weight) return absl::OkStatus();
   const Weight& weight = *value.weight;
   WEFT_ASSIGN_OR_RETURN(const uint64_t bytes, ByteSize(weight.dtype, weight.shape));
@@ -240,9 +261,15 @@ absl::Status CheckValue(const Value& value, bool in_body) {
 }
 
 absl::Status CheckValues(const Graph& graph, bool in_body) {
+  uint64_t weight_bytes = 0;
   for (const Value& value : graph.values) {
     if (const absl::Status status = CheckValue(value, in_body); !status.ok()) {
       return Annotate(status, absl::StrCat("value \"", value.name, "\""));
+    }
+    weight_bytes += value.weight ? value.weight->byte_size() : 0;
+    if (weight_bytes > kMaxWeightBytes) {
+      return InvalidArgument("its weights take at least ", weight_bytes,
+                             " bytes, and the limit is ", kMaxWeightBytes);
     }
   }
   for (const Node& node : graph.nodes) {

@@ -5,7 +5,9 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "core/base/file.h"
+#include "core/base/size_limits.h"
 #include "core/base/status.h"
+#include "core/graph/graph_limits.h"
 #include "core/graph/onnx/assembler.h"
 #include "core/graph/onnx/node_order.h"
 #include "core/graph/onnx/schema.h"
@@ -163,6 +165,10 @@ class ModelReader {
 // An error's message completes the sentence "The model ...".
 absl::Status Parse(const ModelSource& source, onnx::ModelProto& model) {
   WEFT_ASSIGN_OR_RETURN(const std::string skeleton, onnx_import::ReadSkeleton(source));
+  WEFT_ASSIGN_OR_RETURN(const uint64_t nodes,
+                        CheckFieldCount(skeleton, *onnx::ModelProto::descriptor(), kMaxGraphFields,
+                                        onnx::NodeProto::descriptor()));
+  WEFT_RETURN_IF_ERROR(CheckCount(nodes, kMaxNodes, "nodes"));
   if (!model.ParseFromString(skeleton)) {
     return InvalidArgument("is not an ONNX model, or is corrupt: it does not parse");
   }

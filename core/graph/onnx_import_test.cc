@@ -295,6 +295,22 @@ TEST(ImportTest, NamesTheNodeThatIsInvalid) {
   EXPECT_FAILS(import("y = user.Op<body = b () => (r) { r = Relu(x) }>()"), "\"n\"", "subgraph");
 }
 
+TEST(ImportTest, ChecksAnEinsumsEquationBeforeLibonnxTrustsIt) {
+  const auto import = [](const std::string& equation) {
+    return Import("g (float s, float[2,3] x) => (y) { y = Einsum<equation = \"" + equation +
+                  "\">(s, x) }");
+  };
+  ASSERT_OK_AND_ASSIGN(const Graph plain, import(", ij -> ji"));
+  EXPECT_EQ(TypeOf(plain, "y"), "float32 [3,2]");
+  ASSERT_OK_AND_ASSIGN(const Graph broadcast, import("...,...->..."));
+  EXPECT_EQ(TypeOf(broadcast, "y"), "float32 of any shape");
+  EXPECT_FAILS(import(",ij->k"), "label k");
+  EXPECT_FAILS(import("...i,ij"), "input 0 has 0 dimensions");
+  EXPECT_FAILS(import(",i"), "input 1 has 2 dimensions");
+  EXPECT_FAILS(import("ij"), "1 terms for 2 inputs");
+  EXPECT_FAILS(import(",i..j"), "must be letters");
+}
+
 TEST(ImportTest, RefusesBadInputsAndOutputs) {
   EXPECT_FAILS(Import("g (string[1] x) => (x) {}"), "input \"x\"", "string");
   EXPECT_FAILS(Import("g (seq(float[1]) x) => (x) {}"), "input \"x\"", "not a tensor");

@@ -16,8 +16,6 @@
 namespace weft::onnx_import {
 namespace {
 
-std::string DomainOf(const std::string& domain) { return domain == "ai.onnx" ? "" : domain; }
-
 // Sets a node's operator. An opset that is out of range is clamped, so that the complaint is about
 // it and not about every operator.
 absl::Status SetOperator(const onnx::NodeProto& proto, const Scope& scope, Node& node) {
@@ -136,6 +134,7 @@ void Assembler::AddNodes(std::span<const onnx::NodeProto* const> nodes, Scope& s
 }
 
 void Assembler::AddProto(const onnx::NodeProto& proto, size_t index, Scope& scope) {
+  if (!Spend(proto.output_size() + 1, scope.prefix.size() + scope.module_path.size())) return;
   Node node;
   Report(SetOperator(proto, scope, node));
   if (proto.name().empty()) {
@@ -161,6 +160,8 @@ void Assembler::AddProto(const onnx::NodeProto& proto, size_t index, Scope& scop
     }
   }
   for (const std::string& name : proto.output()) node.outputs.push_back(Define(name, node, scope));
+
+  if (!SpendOnShapes(node)) return;
 
   // This form of Constant does not pass through an attribute, so that it can stay in its file.
   if (node.Is("Constant") && proto.attribute_size() == 1 && proto.attribute(0).has_t()) {
@@ -211,7 +212,9 @@ void Assembler::ReadAttributes(const onnx::NodeProto& proto, const Scope& scope,
     if (!attribute.ref_attr_name().empty()) {
       // A reference to an attribute that the call lacks leaves this one out too.
       for (const auto& [name, value] : scope.arguments) {
-        if (name == attribute.ref_attr_name()) node.attributes.Set(attribute.name(), value);
+        if (name == attribute.ref_attr_name() && SpendOnCopy(value)) {
+          node.attributes.Set(attribute.name(), value);
+        }
       }
       continue;
     }
@@ -274,7 +277,7 @@ void Assembler::Dispatch(Node node, const std::string& overload) {
     AddKernelNode(std::move(node));  // Even so, for the types of the nodes after it.
   } else if (const auto local = functions_.find({node.domain, node.op, overload});
              local != functions_.end()) {
-    Inline(node, *local->second);
+    InlineLocal(node, *local->second);
   } else if (HasFunctionBody(node)) {
     InlineDefinition(node);
   } else if (!LowerSequenceOp(node)) {
@@ -353,6 +356,7 @@ absl::StatusOr<Graph> Assembler::Finish() && {
   WEFT_RETURN_IF_ERROR(unsupported_.ToStatus());
   WEFT_RETURN_IF_ERROR(error_);
   WEFT_RETURN_IF_ERROR(graph_.Validate());
+  WEFT_RETURN_IF_ERROR(CheckSize());
   return std::move(graph_);
 }
 

@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -46,6 +47,9 @@ class UniqueNames {
   absl::flat_hash_map<std::string, Use> names_;
 };
 
+// ONNX's own domain has two names. The graph uses the empty one.
+inline std::string DomainOf(const std::string& domain) { return domain == "ai.onnx" ? "" : domain; }
+
 // What names mean within a model's graph, one call of a function, or one body.
 struct Scope {
   void Import(const onnx::OperatorSetIdProto& opset);
@@ -78,7 +82,10 @@ class Assembler {
  public:
   // `kernels` and `check_types`, which may be empty, must outlive this.
   Assembler(const KernelCatalog& kernels, const TypeCheck& check_types, TensorReader tensors)
-      : kernels_(kernels), check_types_(check_types), tensors_(tensors), inference_(kernels) {}
+      : kernels_(kernels),
+        check_types_(check_types),
+        tensors_(std::move(tensors)),
+        inference_(kernels) {}
 
   // Keeps the first error for Finish.
   void Report(const absl::Status& status, std::string_view context = "");
@@ -127,7 +134,19 @@ class Assembler {
   // In assembler_functions.cc.
   void InlineDefinition(const Node& node);
   void Inline(const Node& call, const onnx::FunctionProto& function);
+  void InlineLocal(const Node& call, const onnx::FunctionProto& function);
+  // The nodes that inlining these would visit, or some number past any budget.
+  uint64_t CountInlined(std::span<const onnx::NodeProto* const> nodes, const Scope& scope,
+                        size_t depth);
+  uint64_t CountInlined(const onnx::FunctionProto& function, size_t depth);
   void Charge(const Weight& weight);  // To the budget for inlining.
+
+  // In assembler_limits.cc. Those that spend the Budget report its refusal, and return false.
+  bool Spend(uint64_t count, uint64_t bytes_each = 1);
+  bool SpendOnCopy(const Attribute& attribute);
+  bool SpendOnCopy(const Scope& scope);
+  bool SpendOnShapes(const Node& node);  // Inference copies the names of its inputs' sizes.
+  absl::Status CheckSize() const;
 
   // In assembler_sequences.cc.
   bool LowerSequenceOp(const Node& node);  // False if it is no such node.
@@ -156,6 +175,7 @@ class Assembler {
   std::vector<const onnx::FunctionProto*> call_stack_;
   const Node* defined_by_onnx_ = nullptr;  // The outermost node being replaced by ONNX's body.
   uint64_t inlined_bytes_ = 0;
+  std::map<const onnx::FunctionProto*, uint64_t> inlined_nodes_;  // For each call of a function.
   int body_depth_ = 0;
   std::map<ValueId, Node> splits_;  // Each SplitToSequence, by its output.
 

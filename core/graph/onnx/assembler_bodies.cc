@@ -141,6 +141,7 @@ absl::StatusOr<DraftBody> Assembler::ReadBody(const onnx::GraphProto& body,
 
 absl::StatusOr<std::vector<ValueId>> Assembler::AddBodyNodes(const onnx::GraphProto& body,
                                                              Scope& scope) {
+  SpendOnCopy(scope);  // If it is refused, so is each node.
   const absl::flat_hash_set<std::string_view> used = NamesReadIn(body);
   const auto add_weight = [&](const std::string& name, const auto& proto) {
     if (!used.contains(name) || scope.values.contains(name)) return;

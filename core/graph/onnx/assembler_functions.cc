@@ -55,17 +55,62 @@ void Assembler::InlineDefinition(const Node& node) {
   defined_by_onnx_ = outer;
 }
 
+uint64_t Assembler::CountInlined(std::span<const onnx::NodeProto* const> nodes, const Scope& scope,
+                                 size_t depth) {
+  uint64_t count = nodes.size();
+  for (const onnx::NodeProto* proto : nodes) {
+    for (const onnx::AttributeProto& attribute : proto->attribute()) {
+      const auto& body = attribute.g().node();
+      count += CountInlined({body.data(), static_cast<size_t>(body.size())}, scope, depth);
+    }
+    Node node{.op = proto->op_type(), .domain = DomainOf(proto->domain())};
+    const auto function = functions_.find({node.domain, node.op, proto->overload()});
+    if (function == functions_.end()) continue;
+    const auto import = scope.opsets.find(node.domain);
+    node.opset = import != scope.opsets.end() ? import->second : 1;
+    if (!kernels_.has_kernel(node)) count += CountInlined(*function->second, depth + 1);
+  }
+  return std::min(count, kMaxInlinedBytes);
+}
+
+uint64_t Assembler::CountInlined(const onnx::FunctionProto& function, size_t depth) {
+  if (depth >= kMaxCallDepth) return 0;  // Inline refuses that, and recursion too.
+  const auto [entry, is_new] = inlined_nodes_.try_emplace(&function, 0);
+  if (!is_new) return entry->second;
+  Scope scope{.opsets = model_opsets_};
+  for (const auto& opset : function.opset_import()) scope.Import(opset);
+  if (!SpendOnCopy(scope)) return 0;
+  const auto& nodes = function.node();
+  return entry->second =
+             CountInlined({nodes.data(), static_cast<size_t>(nodes.size())}, scope, depth);
+}
+
+// Counts first, so that a call that cannot fit the budget is refused before it has used it up.
+void Assembler::InlineLocal(const Node& call, const onnx::FunctionProto& function) {
+  const uint64_t bytes = CountInlined(function, call_stack_.size()) * kBytesPerNode;
+  if (inlined_bytes_ + bytes > kMaxInlinedBytes) inlined_bytes_ = kMaxInlinedBytes + 1;
+  Inline(call, function);
+}
+
 void Assembler::Inline(const Node& call, const onnx::FunctionProto& function) {
   const auto refuse = [&](const auto&... parts) {
     Report(InvalidArgument("function \"", function.name(), "\" ", parts...), call.Describe());
   };
-  inlined_bytes_ += function.ByteSizeLong() +
-                    ((function.node_size() + 1) * (kBytesPerNode + (2 * call.name.size())));
+  if (tensors_.budget().is_exhausted()) return;
+  if (inlined_bytes_ <= kMaxInlinedBytes) {
+    inlined_bytes_ += function.ByteSizeLong() +
+                      ((function.node_size() + 1) * (kBytesPerNode + (2 * call.name.size())));
+  }
   if (std::ranges::find(call_stack_, &function) != call_stack_.end()) {
     return refuse("is recursive, which ONNX does not allow");
   }
-  if (call_stack_.size() >= kMaxCallDepth || inlined_bytes_ > kMaxInlinedBytes) {
-    return refuse("cannot be inlined: the model's functions nest too deeply or expand too far");
+  if (call_stack_.size() >= kMaxCallDepth) {
+    return refuse("cannot be inlined: calls nest too deeply; the limit is ", kMaxCallDepth);
+  }
+  if (inlined_bytes_ > kMaxInlinedBytes) {
+    return refuse("cannot be inlined: the model's functions expand to more than ",
+                  FormatBytes(kMaxInlinedBytes), ", or ", kMaxInlinedBytes / kBytesPerNode,
+                  " nodes, which is the limit");
   }
   if (std::ssize(call.inputs) > function.input_size() ||
       std::ssize(call.outputs) > function.output_size()) {
@@ -78,6 +123,7 @@ void Assembler::Inline(const Node& call, const onnx::FunctionProto& function) {
               .pipeline_stage = call.pipeline_stage,
               .module_path = call.scope};
   for (const auto& opset : function.opset_import()) scope.Import(opset);
+  if (!SpendOnCopy(scope)) return;
   for (const onnx::AttributeProto& fallback : function.attribute_proto()) {
     if (scope.arguments.Has(fallback.name())) continue;
     absl::StatusOr<Attribute> value = tensors_.Read(fallback);

@@ -3,6 +3,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "core/base/status.h"
 #include "core/graph/collective_ops.h"
 #include "core/graph/onnx/body_inference.h"
@@ -135,11 +139,54 @@ absl::StatusOr<std::vector<Facts>> InferRange(const Node& node, InputFacts input
   return InferOutputs(node, relaxed);
 }
 
+// Takes the ellipsis out of one term of an equation. Returns whether it had one.
+absl::StatusOr<bool> TakeEllipsis(std::string& term) {
+  const size_t at = term.find("...");
+  if (at != std::string::npos) term.erase(at, 3);
+  if (std::ranges::all_of(term, absl::ascii_isalpha)) return at != std::string::npos;
+  return InvalidArgument("each term of its equation must be letters, with at most one \"...\"");
+}
+
+// libonnx indexes the shapes with whatever the equation says.
+absl::StatusOr<std::vector<Facts>> InferEinsum(const Node& node, InputFacts inputs) {
+  WEFT_RETURN_IF_ERROR(CheckNode(node, inputs));
+  WEFT_ASSIGN_OR_RETURN(const std::string equation, node.attributes.Get<std::string>("equation"));
+  std::pair<std::string, std::string> sides =
+      absl::StrSplit(absl::StrReplaceAll(equation, {{" ", ""}}), absl::MaxSplits("->", 1));
+  std::vector<std::string> terms = absl::StrSplit(sides.first, ',');
+  if (terms.size() != inputs.size()) {
+    return InvalidArgument("its equation has ", terms.size(), " terms for ", inputs.size(),
+                           " inputs");
+  }
+  WEFT_RETURN_IF_ERROR(TakeEllipsis(sides.second).status());
+  for (const char label : sides.second) {
+    if (absl::StrContains(sides.first, label)) continue;
+    return InvalidArgument("its equation's result has the label ", std::string(1, label),
+                           ", which no input has");
+  }
+  bool can_infer = true;
+  std::optional<int64_t> covered;  // By each ellipsis. libonnx cannot broadcast their ranks.
+  for (size_t i = 0; i < terms.size(); ++i) {
+    WEFT_ASSIGN_OR_RETURN(const bool has_ellipsis, TakeEllipsis(terms[i]));
+    if (!inputs[i]->shape) continue;
+    const int64_t rest = std::ssize(*inputs[i]->shape) - std::ssize(terms[i]);
+    if (has_ellipsis ? rest < 0 : rest != 0) {
+      return InvalidArgument("input ", i, " has ", inputs[i]->shape->size(),
+                             " dimensions, but its term of the equation has ", terms[i].size());
+    }
+    if (!has_ellipsis) continue;
+    can_infer = can_infer && rest == covered.value_or(rest);
+    covered = rest;
+  }
+  return can_infer ? InferOutputs(node, inputs) : std::vector{Facts{inputs[0]->dtype}};
+}
+
 absl::StatusOr<std::vector<Facts>> Infer(const Node& node, InputFacts inputs,
                                          const KernelCatalog& kernels) {
   if (IsCollective(node)) return InferCollective(node, inputs);
   if (IsControlFlow(node)) return InferControlFlow(node, inputs, kernels);
   if (IsKnownVendorOp(node)) return InferVendorOutputs(node, inputs);
+  if (node.Is("Einsum") && HasSchema(node)) return InferEinsum(node, inputs);
   if (node.Is("Range")) return InferRange(node, inputs);
   return InferOutputs(node, inputs);
 }

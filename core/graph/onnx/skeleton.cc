@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "core/base/status.h"
+#include "core/graph/subgraphs.h"
 #include "core/graph/weight.h"
 
 namespace weft::onnx_import {
@@ -63,7 +64,8 @@ class Walker {
 
   // Appends the message in [begin, end) to `out`.
   absl::Status Copy(Message message, uint64_t begin, uint64_t end, int depth, std::string& out) {
-    if (depth > kMaxDepth) return InvalidArgument("nests its graphs too deeply");
+    if (depth > kMaxDepth)
+      return InvalidArgument("nests its graphs too deeply; the limit is ", kMaxBodyDepth);
     std::optional<Field> elements;
     if (message == Message::kTensor && end - begin > Weight::kSmallBytes) {
       WEFT_ASSIGN_OR_RETURN(elements, FindLargeElements(begin, end));

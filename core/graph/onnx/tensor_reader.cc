@@ -1,5 +1,7 @@
 #include "core/graph/onnx/tensor_reader.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <bit>
 #include <cstring>
@@ -129,12 +131,30 @@ std::optional<int64_t> DensePosition(std::span<const int64_t> index, const Shape
   return position;
 }
 
-absl::StatusOr<Tensor> Elements(const absl::StatusOr<Weight>& weight) {
-  if (!weight.ok()) return weight.status();
-  return weight->Load();
+// A large one takes memory only where it is written.
+absl::StatusOr<Tensor> Zeros(DType dtype, const Shape& shape, uint64_t bytes) {
+  if (bytes < kMiB) {
+    WEFT_ASSIGN_OR_RETURN(Tensor zeros, Tensor::Allocate(dtype, shape));
+    std::ranges::fill(zeros.mutable_bytes(), std::byte{0});
+    return zeros;
+  }
+  void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED) {
+    return absl::ResourceExhaustedError("out of memory for " + FormatType(dtype, shape));
+  }
+  return Tensor(dtype, shape, WrapStorage(pages, bytes, Storage::Access::kWritable, [pages, bytes] {
+                  munmap(pages, bytes);
+                }));
 }
 
 }  // namespace
+
+absl::StatusOr<Tensor> TensorReader::Elements(const absl::StatusOr<Weight>& weight) const {
+  if (!weight.ok()) return weight.status();
+  // Any number of tensors may name the same bytes of a file.
+  if (weight->tensor() == nullptr) WEFT_RETURN_IF_ERROR(budget_->Spend(weight->byte_size()));
+  return weight->Load();
+}
 
 absl::StatusOr<Weight> TensorReader::Read(const TensorProto& proto) const {
   Weight weight;
@@ -160,6 +180,9 @@ absl::Status TensorReader::ReadInline(const TensorProto& proto, Weight& weight) 
     return InvalidArgument("it is ", weight.dtype, ", but its data is of another type");
   }
   WEFT_RETURN_IF_ERROR(CheckLength(weight, length));
+  if (source_.file() == nullptr && length <= source_.size()) {
+    WEFT_RETURN_IF_ERROR(budget_->Spend(length));  // Forged keys may all name the same bytes.
+  }
   return Attach(source_, offset, weight);
 }
 
@@ -207,8 +230,8 @@ absl::StatusOr<Weight> TensorReader::Read(const onnx::SparseTensorProto& proto) 
     return InvalidArgument("it is a sparse tensor of ", FormatBytes(bytes), ", and the limit is ",
                            FormatBytes(kMaxDensifiedBytes), "; save it as a dense one");
   }
-  WEFT_ASSIGN_OR_RETURN(Tensor dense, Tensor::Allocate(values.dtype(), shape));
-  std::ranges::fill(dense.mutable_bytes(), std::byte{0});
+  WEFT_RETURN_IF_ERROR(budget_->Spend(bytes));
+  WEFT_ASSIGN_OR_RETURN(Tensor dense, Zeros(values.dtype(), shape, bytes));
   if (values.size() == 0) return Weight::Of(std::move(dense));
 
   WEFT_ASSIGN_OR_RETURN(const Tensor indices, Elements(Read(proto.indices())));

@@ -1,6 +1,7 @@
 package(default_visibility = [
     "//core:__subpackages__",
     "//plugins/cuda:__subpackages__",
+    "//tools/fuzz:__pkg__",
 ])
 
 cc_library(

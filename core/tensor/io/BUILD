@@ -24,11 +24,15 @@ cc_library(
         "zip.h",
     ],
     hdrs = ["tensor_file.h"],
-    visibility = ["//core:__subpackages__"],
+    visibility = [
+        "//core:__subpackages__",
+        "//tools/fuzz:__pkg__",
+    ],
     deps = [
         ":atomic_file",
         "//core/base:file",
         "//core/base:future",
+        "//core/base:size_limits",
         "//core/base:status",
         "//core/base:units",
         "//core/tensor",
@@ -38,13 +42,19 @@ cc_library(
     ],
 )
 
-cc_test(
-    name = "tensor_file_test",
-    srcs = ["tensor_file_test.cc"],
-    data = glob(
+filegroup(
+    name = "testdata",
+    srcs = glob(
         ["testdata/*"],
         exclude = ["testdata/*.py"],
     ),
+    visibility = ["//tools/fuzz:__pkg__"],
+)
+
+cc_test(
+    name = "tensor_file_test",
+    srcs = ["tensor_file_test.cc"],
+    data = [":testdata"],
     deps = [
         ":io",
         "//core/base:testing",

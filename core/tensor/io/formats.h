@@ -25,6 +25,9 @@ static_assert(std::endian::native == std::endian::little);
 // Fills its argument with the next bytes of a stream.
 using ReadNext = absl::FunctionRef<absl::Status(std::span<std::byte>)>;
 
+// ReadTensorFile, for a file's contents.
+absl::StatusOr<std::vector<NamedTensor>> ParseTensorFile(std::string_view file);
+
 inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
 
 // Reads a .npy stream of `size` bytes to its end, and never asks for more.
@@ -33,7 +36,8 @@ absl::StatusOr<Tensor> ReadNpy(uint64_t size, ReadNext read);
 std::string NpyHeader(const Tensor& tensor);
 
 bool LooksLikeNpz(std::string_view file);
-absl::StatusOr<std::vector<NamedTensor>> ReadNpz(std::string_view file);
+// Refuses an archive that would unpack to more than `memory` bytes, before it unpacks any.
+absl::StatusOr<std::vector<NamedTensor>> ReadNpz(std::string_view file, uint64_t memory);
 absl::Status WriteNpz(std::span<const NamedTensor> tensors, AtomicFile& file);
 
 inline constexpr char kSafetensorsMetadata[] = "__metadata__";

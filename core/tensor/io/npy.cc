@@ -183,7 +183,8 @@ absl::StatusOr<Tensor> ReadNpy(uint64_t size, ReadNext read) {
   const uint64_t header_size =
       version == 1 ? NumberAt<uint16_t>(length, 0) : NumberAt<uint32_t>(length, 0);
   if (header_size > kMaxHeaderBytes) {
-    return InvalidArgument("the .npy header is damaged: it claims to take ", header_size, " bytes");
+    return InvalidArgument("the .npy header is damaged: it claims to take ", header_size,
+                           " bytes, and the limit is ", kMaxHeaderBytes);
   }
   WEFT_ASSIGN_OR_RETURN(const std::string text, take(header_size));
   WEFT_ASSIGN_OR_RETURN(const Header header, ParseHeader(text));

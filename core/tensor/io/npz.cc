@@ -2,6 +2,7 @@
 
 #include "absl/strings/strip.h"
 #include "core/base/status.h"
+#include "core/base/units.h"
 #include "core/tensor/io/formats.h"
 #include "core/tensor/io/zip.h"
 
@@ -11,8 +12,14 @@ bool LooksLikeNpz(std::string_view file) {
   return file.starts_with("PK\3\4") || file.starts_with("PK\5\6");  // The second has no member.
 }
 
-absl::StatusOr<std::vector<NamedTensor>> ReadNpz(std::string_view file) {
+absl::StatusOr<std::vector<NamedTensor>> ReadNpz(std::string_view file, uint64_t memory) {
   WEFT_ASSIGN_OR_RETURN(const std::vector<ZipMember> members, ListZip(file));
+  uint64_t unpacked = 0;  // At most about a thousand times the file's size.
+  for (const ZipMember& member : members) unpacked += member.size;
+  if (unpacked > memory) {
+    return InvalidArgument("it unpacks to ", FormatBytes(unpacked), ", but this machine has ",
+                           FormatBytes(memory), " of memory");
+  }
   std::vector<NamedTensor> tensors;
   for (const ZipMember& member : members) {
     // What a desktop's archiver adds of its own.

@@ -6,6 +6,7 @@
 #include <optional>
 #include <tuple>
 
+#include "core/base/size_limits.h"
 #include "core/base/status.h"
 #include "core/tensor/io/formats.h"
 
@@ -89,8 +90,11 @@ absl::StatusOr<std::vector<NamedTensor>> ReadSafetensors(std::string_view file) 
     return InvalidArgument("it is truncated: it ends inside the safetensors header");
   }
   const std::string_view data = file.substr(kSizeBytes + header_size);
-  const Json header =
-      Json::parse(file.substr(kSizeBytes, header_size), nullptr, /*allow_exceptions=*/false);
+  const std::string_view text = file.substr(kSizeBytes, header_size);
+  if (const absl::Status size = CheckJsonSize(text); !size.ok()) {
+    return InvalidArgument("the safetensors header ", size.message());
+  }
+  const Json header = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!header.is_object()) return InvalidArgument("the safetensors header is not valid JSON");
 
   std::vector<Entry> entries;

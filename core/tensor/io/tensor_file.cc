@@ -1,5 +1,6 @@
 #include "core/tensor/io/tensor_file.h"
 
+#include <sys/sysinfo.h>
 #include <utf8_validity.h>
 
 #include <set>
@@ -18,6 +19,13 @@ using internal::AtomicFile;
 
 enum class Format : uint8_t { kNpy, kNpz, kSafetensors };
 
+// With swap. The system would grant each of an archive's tensors, and kill us as we filled them.
+uint64_t MachineMemory() {
+  struct sysinfo info{};
+  if (sysinfo(&info) != 0) return UINT64_MAX;
+  return (uint64_t{info.totalram} + info.totalswap) * info.mem_unit;
+}
+
 absl::StatusOr<std::vector<NamedTensor>> Parse(std::string_view file) {
   if (file.empty()) return InvalidArgument("it is empty");
   if (file.starts_with(internal::kNpyMagic)) {
@@ -30,7 +38,7 @@ absl::StatusOr<std::vector<NamedTensor>> Parse(std::string_view file) {
     return std::vector<NamedTensor>{{"", std::move(tensor)}};
   }
   if (internal::LooksLikeSafetensors(file)) return internal::ReadSafetensors(file);
-  if (internal::LooksLikeNpz(file)) return internal::ReadNpz(file);
+  if (internal::LooksLikeNpz(file)) return internal::ReadNpz(file, MachineMemory());
   if (internal::LooksLikeTensorProto(file)) {
     WEFT_ASSIGN_OR_RETURN(NamedTensor tensor, internal::ReadTensorProto(file));
     return std::vector<NamedTensor>{std::move(tensor)};
@@ -92,18 +100,21 @@ absl::Status Write(Format format, std::span<const NamedTensor> tensors, AtomicFi
 
 }  // namespace
 
+absl::StatusOr<std::vector<NamedTensor>> internal::ParseTensorFile(std::string_view file) {
+  WEFT_ASSIGN_OR_RETURN(std::vector<NamedTensor> tensors, Parse(file));
+  std::set<std::string_view> names;
+  for (auto& [name, tensor] : tensors) {
+    if (!names.insert(name).second) return InvalidArgument("two tensors are called \"", name, "\"");
+    NormalizeBools(tensor);
+  }
+  return tensors;
+}
+
 absl::StatusOr<std::vector<NamedTensor>> ReadTensorFile(const std::string& path) {
   WEFT_ASSIGN_OR_RETURN(const File file, File::Open(path));
   WEFT_ASSIGN_OR_RETURN(const Mapping mapping, file.Map(0, file.size()));
-  absl::StatusOr<std::vector<NamedTensor>> tensors = Parse(mapping.bytes());
+  absl::StatusOr<std::vector<NamedTensor>> tensors = internal::ParseTensorFile(mapping.bytes());
   if (!tensors.ok()) return Annotate(tensors.status(), absl::StrCat("cannot read ", path));
-  std::set<std::string_view> names;
-  for (auto& [name, tensor] : *tensors) {
-    if (!names.insert(name).second) {
-      return InvalidArgument("cannot read ", path, ": two tensors are called \"", name, "\"");
-    }
-    NormalizeBools(tensor);
-  }
   return tensors;
 }
 

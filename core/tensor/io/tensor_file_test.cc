@@ -14,6 +14,7 @@
 #include <sstream>
 
 #include "core/base/testing.h"
+#include "core/tensor/io/formats.h"
 
 namespace weft {
 namespace {
@@ -170,6 +171,35 @@ TEST_F(TensorFileTest, NamesWhatItCannotRead) {
   EXPECT_FAILS(Read("1,2,3\n4,5,6\n"), "not a tensor file");
   EXPECT_FAILS(ReadTensorFile(folder_), "is a folder");
   EXPECT_TRUE(absl::IsNotFound(ReadTensorFile(Path("absent")).status()));
+}
+
+TEST_F(TensorFileTest, RefusesHeadersPastTheirLimits) {
+  const auto npy = [](size_t rank) {
+    std::string shape;
+    for (size_t i = 0; i < rank; ++i) shape += "1,";
+    return Npy("{'descr': '|u1', 'fortran_order': True, 'shape': (" + shape + ")}", "1");
+  };
+  EXPECT_OK(Read(npy(kMaxRank)));
+  EXPECT_FAILS(Read(npy(kMaxRank + 1)), "33 dimensions", "limit is 32");
+  EXPECT_FAILS(Read("\x93NUMPY\2\0\1\0\x10\0"s), "1048577 bytes", "limit is 1048576");
+
+  const auto nested = [](size_t lists) {
+    const std::string metadata = std::string(lists, '[') + std::string(lists, ']');
+    return Safetensors(R"({"__metadata__":)" + metadata + "}", "");
+  };
+  EXPECT_OK(Read(nested(31)));
+  EXPECT_FAILS(Read(nested(32)), "header has 33 levels", "limit is 32");
+}
+
+TEST_F(TensorFileTest, RefusesAnArchiveThatUnpacksToMoreThanTheMemory) {
+  const std::string archive = Contents(SamplePath("data_descriptors.npz"));
+  ASSERT_OK_AND_ASSIGN(const auto tensors, internal::ReadNpz(archive, UINT64_MAX));
+  uint64_t unpacked = 0;
+  for (const auto& [name, tensor] : tensors) {
+    unpacked += internal::NpyHeader(tensor).size() + tensor.byte_size();
+  }
+  EXPECT_OK(internal::ReadNpz(archive, unpacked));
+  EXPECT_FAILS(internal::ReadNpz(archive, unpacked - 1), "unpacks to", "of memory");
 }
 
 TEST_F(TensorFileTest, ChecksAnArchivesChecksums) {

@@ -2,6 +2,7 @@
 
 #include <google/protobuf/io/coded_stream.h>
 
+#include <algorithm>
 #include <climits>
 #include <map>
 #include <optional>
@@ -89,9 +90,12 @@ bool ReadField(std::string_view message, CodedInputStream& input, Fields& fields
   const uint32_t wire_type = tag & 7;
   const uint32_t encoding = NumberEncoding(field);
   if (field == 0) return false;
+  // Fields of later releases share one entry, so that many of them take no memory.
+  const uint32_t entry = std::min<uint32_t>(field, kDataLocation + 1);
   if (wire_type != kDelimited) {
     const bool expected = encoding == wire_type || field > kDataLocation;
-    return expected && ReadNumber(input, wire_type, fields.numbers[field]);
+    if (field > kDataLocation) fields.numbers[entry].clear();
+    return expected && ReadNumber(input, wire_type, fields.numbers[entry]);
   }
 
   int size = 0;
@@ -99,7 +103,7 @@ bool ReadField(std::string_view message, CodedInputStream& input, Fields& fields
   const std::string_view rest = message.substr(input.CurrentPosition());
   if (size > rest.size()) return false;
   if (encoding == kDelimited) {
-    fields.texts[field] = rest.substr(0, size);
+    fields.texts[entry] = rest.substr(0, size);
     return input.Skip(size);
   }
   const CodedInputStream::Limit outer = input.PushLimit(size);
