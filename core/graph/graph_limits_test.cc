@@ -73,6 +73,20 @@ TEST(ModelLimitsTest, CountsNodesBeforeItParses) {
   EXPECT_FAILS(import(kMaxNodes + 1), "has 2000001 nodes", "limit is 2000000");
 }
 
+TEST(ModelLimitsTest, AHundredThousandNodesReachAWorker) {
+  constexpr int kCount = 100'000;
+  onnx::ModelProto model = ParseModel(absl::StrCat("g (float[batch,8] v0) => (v", kCount, ") {}"));
+  for (int i = 0; i < kCount; ++i) {
+    onnx::NodeProto& node = *model.mutable_graph()->add_node();
+    node.set_op_type("Relu");
+    node.add_input(absl::StrCat("v", i));
+    node.add_output(absl::StrCat("v", i + 1));
+  }
+  ASSERT_OK_AND_ASSIGN(const Graph graph, Import(model));
+  ASSERT_OK_AND_ASSIGN(const Graph stage, DecodeGraph(EncodeGraph(graph)));
+  EXPECT_EQ(stage.nodes.size(), kCount);
+}
+
 TEST(ModelLimitsTest, Rank) {
   const auto import = [](size_t rank) {
     return Import(ParseModel("g (float[1" + Repeat(",1", rank - 1) + "] x) => (x) {}"));

@@ -178,7 +178,8 @@ absl::StatusOr<std::vector<Facts>> InferEinsum(const Node& node, InputFacts inpu
     can_infer = can_infer && rest == covered.value_or(rest);
     covered = rest;
   }
-  return can_infer ? InferOutputs(node, inputs) : std::vector{Facts{inputs[0]->dtype}};
+  if (can_infer) return InferOutputs(node, inputs);
+  return std::vector<Facts>(1, Facts{inputs[0]->dtype});
 }
 
 absl::StatusOr<std::vector<Facts>> Infer(const Node& node, InputFacts inputs,
