@@ -1,3 +1,4 @@
+#include <csignal>
 #include <cstring>
 #include <vector>
 
@@ -42,7 +43,11 @@ TEST(DeviceDeathTest, TheHostCannotTouchGpuMemory) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   const auto device = SimulatedDevice::Create({});
   Tensor tensor = Bytes(*device, 8);
-  EXPECT_DEATH(*static_cast<volatile std::byte*>(tensor.mutable_data()) = std::byte{1}, "");
+  const auto touch = [&] {
+    std::signal(SIGSEGV, SIG_DFL);  // ThreadSanitizer's handler sometimes hangs as it symbolizes.
+    *static_cast<volatile std::byte*>(tensor.mutable_data()) = std::byte{1};
+  };
+  EXPECT_EXIT(touch(), ::testing::KilledBySignal(SIGSEGV), "");
 }
 
 TEST(DeviceCopyTest, WaitsForTheKernelThatProducesItsSource) {

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include <atomic>
+#include <csignal>
 #include <cstring>
 #include <future>
 #include <map>
@@ -368,7 +369,11 @@ TEST_F(CudaDeviceTest, TheDoubleIsStrict) {
     device_->compute().Launch(kernel, {}).IgnoreError();
     api.cudaStreamSynchronize(stream);
   };
-  EXPECT_DEATH(*reinterpret_cast<volatile char*>(block->data()) = 1, "");
+  const auto touch = [&] {
+    std::signal(SIGSEGV, SIG_DFL);  // ThreadSanitizer's handler sometimes hangs as it symbolizes.
+    *reinterpret_cast<volatile char*>(block->data()) = 1;
+  };
+  EXPECT_EXIT(touch(), ::testing::KilledBySignal(SIGSEGV), "");
   EXPECT_DEATH(api.cudaMemcpyAsync(block->data(), host, 8, cudaMemcpyHostToDevice, stream),
                "pinned");
   EXPECT_DEATH(api.cudaStreamQuery(nullptr), "default one");
