@@ -14,6 +14,18 @@ cc_library(
 )
 
 cc_library(
+    name = "avx2_products",
+    srcs = ["avx2_products.cc"],
+    hdrs = ["avx2_products.h"],
+    deps = [
+        ":rows",
+        "//core/base:status",
+        "//core/base:threads",
+        "//core/tensor",
+    ],
+)
+
+cc_library(
     name = "dnn",
     srcs = [
         "attention.cc",
@@ -47,6 +59,7 @@ cc_library(
         "taps.h",
         "window.h",
     ],
+    implementation_deps = [":avx2_products"],
     deps = [
         ":rows",
         "//core/base:status",
@@ -75,13 +88,16 @@ cc_library(
 cc_test(
     name = "dnn_test",
     srcs = [
+        "avx2_products_test.cc",
         "fusion_test.cc",
         "kernels_test.cc",
         "layers_test.cc",
         "//core/kernels/vendor:microsoft_test.cc",
     ],
     deps = [
+        ":avx2_products",
         ":testing",
+        "//core/base:testing",
         "//core/base:threads",
         "//core/executor:evaluate",
         "//core/executor:scheduler",

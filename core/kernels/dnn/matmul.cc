@@ -6,6 +6,7 @@
 
 #include "core/base/status.h"
 #include "core/graph/rewrite/fused_ops.h"
+#include "core/kernels/dnn/avx2_products.h"
 #include "core/kernels/dnn/families.h"
 #include "core/kernels/dnn/onednn.h"
 #include "core/kernels/dnn/plain_product.h"
@@ -88,7 +89,7 @@ class MatMul final : public Kernel {
     options.suits_primitive = !options.transpose_a && options.alpha == 1 && PrimitivesAreFast();
     WEFT_ASSIGN_OR_RETURN(const bool shared,
                           kernels::ReadFlag(setup, fused::kSharedWeight, /*fallback=*/false));
-    // oneDNN reads a transposed matrix as fast as a packed one. So that stays where it is, and an
+    // A transposed matrix is read as fast as a packed one. So that stays where it is, and an
     // embedding that is also the model's last layer is held once.
     if (options.suits_primitive && !options.transpose_b && !shared) {
       WEFT_ASSIGN_OR_RETURN(kernel->taken_, setup.TakeConstant(1));
@@ -98,7 +99,7 @@ class MatMul final : public Kernel {
   }
 
   absl::Status Compute(KernelContext& context) const override {
-    if (!packed_ && context.input(0).dtype() != DType::kFloat32) return ComputePlainly(context);
+    if (!is_packed() && context.input(0).dtype() != DType::kFloat32) return ComputePlainly(context);
     WEFT_RETURN_IF_ERROR(RequireFloats(context));
     if (taken_) WEFT_RETURN_IF_ERROR(kernels::RequireType(taken_, DType::kFloat32, "input 1"));
     WEFT_ASSIGN_OR_RETURN(const Shape shape, CheckShapes(context));
@@ -111,10 +112,12 @@ class MatMul final : public Kernel {
     const Tensor& addend = context.input(fused::kAddendInput);
 
     // The primitive does as many of the later steps as it can. Separate passes do the rest.
-    const bool use_primitive = packed_ || PrimitiveReadsInPlace(context.input(0), B(context));
+    const bool use_primitive = is_packed() || PrimitiveReadsInPlace(context.input(0), B(context));
     Epilogue epilogue;
     if (use_primitive && (!bias || IsRowOf(bias, shape))) {
       epilogue = {static_cast<bool>(bias), options_.activation, addend && addend.shape() == shape};
+      if (UsesAvx2(context) && epilogue.activation != Activation::kNone)
+        epilogue.accumulate = false;
     }
     const bool add_bias = bias && !epilogue.bias;
     const bool add_addend = addend && !epilogue.accumulate;
@@ -170,8 +173,20 @@ class MatMul final : public Kernel {
       return absl::OkStatus();
     }
     packed_shape_ = taken_.shape();
-    WEFT_ASSIGN_OR_RETURN(packed_, Pack(std::exchange(taken_, {})));
+    if (avx2::IsFastest()) {
+      WEFT_ASSIGN_OR_RETURN(panels_, avx2::Panels::Pack(std::exchange(taken_, {})));
+    } else {
+      WEFT_ASSIGN_OR_RETURN(packed_, Pack(std::exchange(taken_, {})));
+    }
     return absl::OkStatus();
+  }
+
+  bool is_packed() const { return packed_ || panels_; }
+
+  // Whether our own loops stand in for the primitive.
+  bool UsesAvx2(const KernelContext& context) const {
+    return panels_ ||
+           (options_.transpose_b && avx2::IsFastest() && B(context).dim(1) >= avx2::kLongRow);
   }
 
   // Null if it is packed.
@@ -180,7 +195,7 @@ class MatMul final : public Kernel {
   // Returns the shape of the product.
   absl::StatusOr<Shape> CheckShapes(const KernelContext& context) const {
     Shape a = context.input(0).shape();
-    Shape b = packed_ ? packed_shape_ : B(context).shape();
+    Shape b = is_packed() ? packed_shape_ : B(context).shape();
     if ((options_.is_gemm && a.size() != 2) ||
         ((options_.is_gemm || options_.transpose_b) && b.size() != 2)) {
       return InvalidArgument("the operands must be matrices, but are ", FormatShape(a), " and ",
@@ -203,6 +218,14 @@ class MatMul final : public Kernel {
     const int64_t depth = context.input(0).shape().back();
     const int64_t columns = y.shape().back();
     const int64_t rows = y.size() / columns;
+    if (UsesAvx2(context)) {
+      const float* a = context.input(0).data<float>();
+      const avx2::Epilogue steps{epilogue.bias ? bias.data<float>() : nullptr, epilogue.activation,
+                                 epilogue.accumulate};
+      panels_ ? panels_->Multiply(a, rows, steps, y.mutable_data<float>())
+              : avx2::MultiplyByTransposed(a, rows, B(context), steps, y.mutable_data<float>());
+      return absl::OkStatus();
+    }
     const auto create = [&]() -> absl::StatusOr<Primitive> {
       if (packed_) return MakePrimitive(rows, depth, columns, packed_->layout, epilogue);
       WEFT_ASSIGN_OR_RETURN(
@@ -234,8 +257,9 @@ class MatMul final : public Kernel {
   Options options_;
   // A constant B is in one of these.
   std::optional<LaidOut> packed_;
-  Shape packed_shape_;
+  std::optional<avx2::Panels> panels_;
   Tensor taken_;
+  Shape packed_shape_;
   mutable PrimitiveCache primitives_;
 };
 
