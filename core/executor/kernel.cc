@@ -1,5 +1,8 @@
 #include "core/executor/kernel.h"
 
+#include <algorithm>
+#include <functional>
+
 #include "core/base/status.h"
 #include "core/executor/step_state.h"
 
@@ -45,8 +48,11 @@ absl::StatusOr<Tensor*> KernelContext::AllocateOutputOver(std::initializer_list<
       if (!old.is_exclusive() || SizeOf(old.dtype()) != SizeOf(dtype)) continue;
       // A lost peer's pins are gone, but it may wake up and read what was exported to it.
       if (old.storage()->arena() != 0) continue;
-      if (shape != old.shape() && ByteSize(dtype, shape).value_or(~0ULL) != old.byte_size())
+      // With a predicate, this is a short loop and not a call of memcmp.
+      if (!std::ranges::equal(shape, old.shape(), std::equal_to<>()) &&
+          ByteSize(dtype, shape).value_or(~0ULL) != old.byte_size()) {
         continue;
+      }
       Tensor& output = frame.tensors[outputs_[index]];
       output = Tensor(dtype, std::move(shape), old.storage(), old.data() - old.storage()->data());
       return &output;

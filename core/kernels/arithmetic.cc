@@ -78,8 +78,12 @@ absl::StatusOr<Tensor*> CombineAll(RowLoop loop, KernelContext& context) {
 }
 
 absl::Status Combine(const TypedLoops& loops, KernelContext& context) {
-  WEFT_RETURN_IF_ERROR(RequireOneType(context));
   const Tensor& first = context.input(0);
+  if (first.dtype() == DType::kFloat32 && context.num_inputs() == 2 &&
+      context.input(1).dtype() == DType::kFloat32) {
+    return ComputeBinary(context, loops.float32, DType::kFloat32, context.input(1));
+  }
+  WEFT_RETURN_IF_ERROR(RequireOneType(context));
   WEFT_ASSIGN_OR_RETURN(const RowLoop loop, loops.For(first.dtype()));
   const int count = context.num_inputs();
   if (count == 2) return ComputeBinary(context, loop, first.dtype(), context.input(1));

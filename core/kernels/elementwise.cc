@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <string>
 
 #include "absl/strings/str_join.h"
@@ -109,7 +110,8 @@ absl::Status ComputeUnary(KernelContext& context, RowLoop loop, DType result,
 
 absl::Status ComputeBinary(KernelContext& context, RowLoop loop, DType result, const Tensor& b) {
   const Tensor& a = context.input(0);
-  if (a.size() <= kGrainElements && a.size() > 0 && a.shape() == b.shape()) {
+  if (a.size() <= kGrainElements && a.size() > 0 &&
+      std::ranges::equal(a.shape(), b.shape(), std::equal_to<>())) {
     // Broadcasting and sharing out would take longer than the arithmetic.
     WEFT_ASSIGN_OR_RETURN(Tensor * out, context.AllocateOutputOver({0, 1}, 0, result, a.shape()));
     const Operand operands[RowWalker::kMaxOperands] = {{a.data(), 1}, {b.data(), 1}};
