@@ -1,13 +1,15 @@
 """Operations in flight, for threads and for asyncio."""
 
-import asyncio
 import itertools
 import threading
 import weakref
 from collections.abc import Callable, Generator
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from . import _core
+
+if TYPE_CHECKING:
+    import asyncio
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -15,14 +17,14 @@ T_co = TypeVar("T_co", covariant=True)
 class _Waker:
     """Wakes one event loop's tasks when their operations end."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, loop: "asyncio.AbstractEventLoop") -> None:
         self._loop = loop  # So that no other loop can have its id.
         self._notifier = _core.Notifier()
         self._tokens = itertools.count()
         self._waiters: dict[int, asyncio.Future[None]] = {}
         loop.add_reader(self._notifier.fileno(), self._wake)
 
-    def watch(self, pending: _core.Pending) -> asyncio.Future[None]:
+    def watch(self, pending: _core.Pending) -> "asyncio.Future[None]":
         token = next(self._tokens)
         waiter = self._waiters[token] = self._loop.create_future()
         self._notifier.watch(pending, token)
@@ -71,6 +73,8 @@ class Future(Generic[T_co]):
 
     def __await__(self) -> Generator[Any, None, T_co]:
         if not self.is_ready():
+            import asyncio  # It takes longer to import than the rest of this package.
+
             loop = asyncio.get_running_loop()
             waker = _wakers.get(id(loop))
             if waker is None:
