@@ -160,6 +160,7 @@ cc_library(
 cc_test(
     name = "base_test",
     srcs = [
+        "copy_test.cc",
         "future_test.cc",
         "sharded_map_test.cc",
         "size_limits_test.cc",
@@ -168,6 +169,7 @@ cc_test(
         "wait_hook_test.cc",
     ],
     deps = [
+        ":copy",
         ":file",
         ":future",
         ":parallel_for_suite",

@@ -7,7 +7,6 @@
 #include <thread>
 #include <vector>
 
-#include "core/base/copy.h"
 #include "plugins/shm/test_host.h"
 
 namespace weft::plugin::shm {
@@ -132,19 +131,6 @@ TEST_F(RingTest, GarbageNeverLeadsAReaderOutOfTheRing) {
   }
   EXPECT_GT(records, 0);
   EXPECT_GT(breaks, 0);
-}
-
-TEST(CopyTest, StreamsAtAnyAlignmentAndTouchesNothingElse) {
-  const std::vector<std::byte> source = Pattern(400, 1);
-  for (size_t offset = 0; offset <= kCacheLine; ++offset) {
-    for (const size_t size : {0, 1, 63, 64, 65, 127, 300}) {
-      std::vector<std::byte> actual(400);
-      std::vector<std::byte> expected(400);
-      CopyBytes(&actual[offset], &source[3], size, /*streaming=*/true);
-      std::copy_n(&source[3], size, &expected[offset]);
-      ASSERT_TRUE(actual == expected) << size << " bytes at " << offset;
-    }
-  }
 }
 
 }  // namespace

@@ -68,7 +68,7 @@ void TensorReceiver::CopyFromArena(const std::byte* source, Transfer& transfer) 
   for (uint64_t offset = 0; offset < transfer.size; offset += kSliceSize) {
     if (Status status = closed(); !status.ok()) return transfer.done(std::move(status));
     CopyBytes(transfer.data + offset, source + offset, std::min(transfer.size - offset, kSliceSize),
-              /*streaming=*/transfer.size > kSliceSize);
+              OutgrowsCache(transfer.size));
   }
   // If this process was frozen and given up for lost, the owner may have changed the tensor since.
   // Only a check after the copy covers a freeze in the middle of it.
@@ -151,7 +151,7 @@ Status TensorReceiver::Accept(const RingReader::Record& record, const ChunkHeade
     return result;
   } else {
     CopyBytes(transfer.data + transfer.received, bytes.data(), bytes.size(),
-              StreamsChunks(transfer.size));
+              OutgrowsCache(transfer.size));
     transfer.received += bytes.size();
   }
   ring_.Pop();

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/base/copy.h"
-
 namespace weft::plugin::shm {
 namespace {
 
@@ -132,9 +130,7 @@ void TensorSender::Write(std::byte* slot, const Source* source, size_t size,
   lock.unlock();
 
   std::memcpy(slot, &header, sizeof(header));
-  if (size > 0) {
-    CopyBytes(slot + kChunkDataOffset, from.data + header.offset, size, StreamsChunks(from.size));
-  }
+  copier_.Copy(slot + kChunkDataOffset, from.data + header.offset, size);
   ring_.Commit(kind);
   channel_.Notify(ring_);
 

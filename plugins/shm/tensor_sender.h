@@ -9,6 +9,7 @@
 #include <unordered_set>
 #include <vector>
 
+#include "core/base/copy.h"
 #include "core/transport/sdk/transport.h"
 #include "plugins/shm/arena_pool.h"
 #include "plugins/shm/channel.h"
@@ -60,6 +61,7 @@ class TensorSender {
   ArenaPool& pool_;
   Services& services_;
   RingWriter& ring_;  // Belongs to the thread that pumps.
+  HandoverCopier copier_;
 
   std::mutex mutex_;
   std::unordered_map<TransferId, Source> sources_;

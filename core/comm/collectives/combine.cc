@@ -103,34 +103,49 @@ struct Max {
   }
 };
 
-// Works in blocks that stay in the first-level cache, so memory is read once and written once.
-template <typename Format, typename Operation>
-void Fold(const Job& job) {
+// Combines `count` elements from number `first`, at most kMost, so that memory is read once and
+// written once.
+template <typename Format, typename Operation, int64_t kMost>
+[[gnu::always_inline]] inline void FoldBlock(const Job& job, int64_t first, int64_t count) {
+  // The processor's own prefetching stops at each small page, which shared memory is made of.
+  constexpr size_t kAhead = 1536;
   using Stored = Format::Stored;
   using Wide = Format::Wide;
-  constexpr int64_t kBlock = 2048 / sizeof(Wide);
   const auto ranks = static_cast<int>(job.sources.size());
-  for (int64_t first = 0; first < job.count; first += kBlock) {
-    const int64_t count = std::min(kBlock, job.count - first);
-    const auto source = [&](int rank) {
-      return reinterpret_cast<const Stored*>(job.sources[rank]) + first;
-    };
-    Wide total[kBlock];
-    const Stored* a = source(0);
-    const Stored* b = source(1);
-    for (int64_t i = 0; i < count; ++i) {
-      total[i] = Operation::Of(Format::Widen(a[i]), Format::Widen(b[i]));
+  const auto source = [&](int rank) {
+    const std::byte* bytes = job.sources[rank] + (first * sizeof(Stored));
+    if ((job.count - first - count) * sizeof(Stored) >= kAhead) {
+      for (size_t i = 0; i < kMost * sizeof(Stored); i += 64)
+        __builtin_prefetch(bytes + kAhead + i);
     }
-    for (int rank = 2; rank < ranks; ++rank) {
-      b = source(rank);
-      for (int64_t i = 0; i < count; ++i) total[i] = Operation::Of(total[i], Format::Widen(b[i]));
-    }
-    Stored* out = reinterpret_cast<Stored*>(job.out) + first;
-    for (int64_t i = 0; i < count; ++i) {
-      if constexpr (std::is_same_v<Operation, Mean>) total[i] /= static_cast<Wide>(ranks);
-      out[i] = Format::Narrow(total[i]);
-    }
+    return reinterpret_cast<const Stored*>(bytes);
+  };
+  Wide total[kMost];
+  const Stored* a = source(0);
+  const Stored* b = source(1);
+  for (int64_t i = 0; i < count; ++i) {
+    total[i] = Operation::Of(Format::Widen(a[i]), Format::Widen(b[i]));
   }
+  for (int rank = 2; rank < ranks; ++rank) {
+    b = source(rank);
+    for (int64_t i = 0; i < count; ++i) total[i] = Operation::Of(total[i], Format::Widen(b[i]));
+  }
+  Stored* out = reinterpret_cast<Stored*>(job.out) + first;
+  for (int64_t i = 0; i < count; ++i) {
+    if constexpr (std::is_same_v<Operation, Mean>) total[i] /= static_cast<Wide>(ranks);
+    out[i] = Format::Narrow(total[i]);
+  }
+}
+
+// A block is small, so that the arithmetic overlaps the wait for memory.
+template <typename Format, typename Operation>
+void Fold(const Job& job) {
+  constexpr int64_t kBlock = 128 / sizeof(typename Format::Stored);
+  int64_t first = 0;
+  for (; job.count - first >= kBlock; first += kBlock) {
+    FoldBlock<Format, Operation, kBlock>(job, first, kBlock);
+  }
+  if (first < job.count) FoldBlock<Format, Operation, kBlock>(job, first, job.count - first);
 }
 
 template <typename Format, typename Wrapping = Format, typename Exact = Format>
