@@ -73,6 +73,7 @@ cc_library(
     ],
     hdrs = [
         "program.h",
+        "running_nodes.h",
         "scheduler.h",
     ],
     deps = [

@@ -160,6 +160,7 @@ class Step : public std::enable_shared_from_this<Step> {
       } else if (running_apart_ == 0 && (stopping || unfinished_ == 0)) {
         return Finish();
       } else {
+        ShowDriven(RunningNodes::kNone);
         std::lock_guard lock(mutex_);
         if (inbox_.empty()) {
           driven_ = false;
@@ -167,6 +168,10 @@ class Step : public std::enable_shared_from_this<Step> {
         }
       }
     }
+  }
+
+  void ShowDriven(int node) const {
+    if (request_.running != nullptr) request_.running->SetDriven(node);
   }
 
   void EmitConstantOutputs() {
@@ -218,6 +223,7 @@ class Step : public std::enable_shared_from_this<Step> {
 
   void RunNode(int node) {
     const Program::Instruction& instruction = program_->instructions()[node];
+    ShowDriven(node);
     if (instruction.async != nullptr) return LaunchAsync(node);
     if (!instruction.run_inline && !frame_->ready.empty() && request_.pool != nullptr &&
         request_.pool->has_idle_thread()) {
@@ -253,8 +259,13 @@ class Step : public std::enable_shared_from_this<Step> {
   void LaunchOnIdleThread(int node) {
     ++running_apart_;
     request_.pool->Schedule([kernel = program_->instructions()[node].kernel.get(),
+                             running = request_.running, node,
                              done = Completion(shared_from_this(), node)]() mutable {
-      done(internal::GuardedCall([&] { return kernel->Compute(done.context()); }));
+      if (running != nullptr) running->AddApart(node);
+      const absl::Status status =
+          internal::GuardedCall([&] { return kernel->Compute(done.context()); });
+      if (running != nullptr) running->RemoveApart(node);
+      done(status);
     });
   }
 
@@ -288,6 +299,7 @@ class Step : public std::enable_shared_from_this<Step> {
     state_.cancellation.Forget(cancel_callback_);
     if (unfinished_ > 0) std::ranges::fill(frame_->tensors, Tensor());
     program_->ReturnFrame(std::move(frame_));
+    ShowDriven(RunningNodes::kNone);
     request_.on_output = nullptr;
     std::exchange(request_.on_done, nullptr)(state_.cancellation.reason());
   }

@@ -17,6 +17,7 @@
 #include "core/base/future.h"
 #include "core/base/thread_pool.h"
 #include "core/executor/program.h"
+#include "core/executor/running_nodes.h"
 
 namespace weft {
 
@@ -45,6 +46,8 @@ struct StepRequest {
   // For the library's own kernels. The lane tells apart steps that share an id.
   uint32_t lane = 0;
   void* service_state = nullptr;
+
+  RunningNodes* running = nullptr;  // Kept up to date, if set.
 };
 
 // With a pool, it computes nothing on this thread. It only starts the asynchronous `run_inline`

@@ -3,6 +3,7 @@ load("//third_party:proto.bzl", "weft_proto_library")
 package(default_visibility = [
     "//core:__pkg__",
     "//core/session:__subpackages__",
+    "//core/simulation:__pkg__",
     "//core/training:__subpackages__",
 ])
 
@@ -14,6 +15,33 @@ exports_files(
 weft_proto_library(
     name = "protocol",
     src = "protocol.proto",
+)
+
+cc_library(
+    name = "credentials",
+    hdrs = ["credentials.h"],
+)
+
+cc_library(
+    name = "access",
+    srcs = ["access.cc"],
+    hdrs = ["access.h"],
+    visibility = [
+        "//core/session:__subpackages__",
+        "//tools/weft/launch:__pkg__",
+    ],
+    deps = [
+        ":credentials",
+        "//core/base:file",
+        "//core/base:status",
+        "//core/comm:control",
+    ],
+)
+
+cc_library(
+    name = "patience",
+    hdrs = ["patience.h"],
+    deps = ["//core/base:topology"],
 )
 
 cc_library(
@@ -80,15 +108,20 @@ cc_library(
     hdrs = [
         "hosted_service.h",
         "server/device_work.h",
+        "server/quota.h",
         "server/resources.h",
         "server/start_worker.h",
         "worker.h",
     ],
     deps = [
+        ":access",
         ":collective_kernels",
         ":default_kernels",
+        ":patience",
         ":protocol",
         ":weight_transfer",
+        "//core/base:fork",
+        "//core/base:size_limits",
         "//core/base:topology",
         "//core/comm",
         "//core/executor:device_placement",
@@ -97,6 +130,7 @@ cc_library(
         "//core/executor:scheduler",
         "//core/graph:graph_codec",
         "//core/graph/rewrite:optimize",
+        "//core/session/diagnosis",
         "//core/session/group:address",
         "//core/tensor:memory_pool",
     ],
@@ -110,6 +144,7 @@ cc_library(
     ]),
     hdrs = [
         "buffer.h",
+        "client/cluster_state.h",
         "client/deployment.h",
         "client/dispatch.h",
         "client/session_delegate.h",
@@ -118,18 +153,33 @@ cc_library(
         "session.h",
     ],
     deps = [
+        ":access",
         ":collective_kernels",
         ":model",
+        ":patience",
         ":protocol",
         ":weight_transfer",
         ":worker",
+        "//core/base:fork",
         "//core/base:topology",
         "//core/comm",
         "//core/graph:graph_codec",
         "//core/graph:planner",
+        "//core/session/diagnosis",
         "//core/session/group",
         "//core/session/local:local_workers",
         "//core/tensor:memory_pool",
         "//core/transport:registry",
+    ],
+)
+
+cc_test(
+    name = "access_test",
+    srcs = ["access_test.cc"],
+    deps = [
+        ":access",
+        "//core/base:test_files",
+        "//core/base:testing",
+        "@conda//:gtest_main",
     ],
 )

@@ -29,6 +29,8 @@ class CollectiveKernel final : public AsyncKernel {
   CollectiveKernel(comm::CollectiveCall call, CollectiveRunner runner, bool is_sole_reader)
       : call_(std::move(call)), runner_(std::move(runner)), is_sole_reader_(is_sole_reader) {}
 
+  uint32_t index() const { return call_.index; }
+
   void ComputeAsync(KernelContext& context, Done done) const override {
     const bool is_barrier = call_.kind == CollectiveKind::kBarrier;
     comm::CollectiveCall call = call_;
@@ -123,6 +125,11 @@ void RegisterCollectiveKernels(int ranks, const CollectiveRunner& runner,
         .run_inline = true,
     });
   }
+}
+
+bool IsCollectiveKernel(const Kernel& kernel, uint32_t index) {
+  const auto* collective = dynamic_cast<const CollectiveKernel*>(&kernel);
+  return collective != nullptr && collective->index() == index;
 }
 
 }  // namespace weft::internal

@@ -31,6 +31,9 @@ using CollectiveRunner =
 
 void RegisterCollectiveKernels(int ranks, const CollectiveRunner& runner, KernelRegistry& registry);
 
+// Whether `kernel` is one of those, and its calls have that CollectiveCall::index.
+bool IsCollectiveKernel(const Kernel& kernel, uint32_t index);
+
 }  // namespace weft::internal
 
 #endif  // CORE_SESSION_COLLECTIVE_KERNELS_H_

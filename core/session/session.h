@@ -46,7 +46,8 @@ struct SessionOptions {
 struct RunOptions {
   // Cancelling it ends the step on every worker. One Cancellation may serve many steps.
   std::optional<Cancellation> cancellation;
-  // The step fails if it has not ended by then.
+  // The step fails if it has not ended by then. The error says what each worker is doing, and
+  // comes up to a second later if one does not answer.
   absl::Duration timeout = absl::InfiniteDuration();
 };
 

@@ -11,17 +11,30 @@ cc_library(
 )
 
 cc_library(
+    name = "call_lock",
+    srcs = ["call_lock.cc"],
+    hdrs = ["call_lock.h"],
+    visibility = ["//core/training:__subpackages__"],
+    deps = [
+        "//core/base:fork",
+        "//core/session",
+    ],
+)
+
+cc_library(
     name = "trainer",
     srcs = ["trainer.cc"] + glob(["trainer/*"]),
     hdrs = ["trainer.h"],
     visibility = ["//core:__pkg__"],
     deps = [
         ":batch",
+        ":call_lock",
         ":checkpoint",
         ":context_lease",
         ":export",
         ":parameters",
         ":placed_model",
+        "//core/base:fork",
         "//core/graph:collective_ops",
         "//core/graph:emitter",
         "//core/graph/gradients",
@@ -38,6 +51,7 @@ cc_library(
     visibility = ["//core:__pkg__"],
     deps = [
         ":batch",
+        "//core/base:fork",
         "//core/session",
         "//core/tensor:memory_pool",
     ],
@@ -48,6 +62,7 @@ cc_library(
     testonly = True,
     srcs = ["trainer_testing.cc"],
     hdrs = ["trainer_testing.h"],
+    visibility = ["//core/simulation:__pkg__"],
     deps = [
         "//core:tensorweft",
         "//core/base:testing",
@@ -58,12 +73,15 @@ cc_library(
     name = "trainer_cases",
     testonly = True,
     srcs = [
+        "failover_test.cc",
+        "fork_test.cc",
         "trainer_failure_test.cc",
         "trainer_test.cc",
     ],
     deps = [
         ":trainer_testing",
         "//core/base:trace",
+        "//core/comm:fragile_transport",
         "//core/kernels/training:ops",
         "//core/session/tests:cluster_fixture",
     ],
@@ -144,9 +162,11 @@ cc_library(
         "checkpoint.h",
         "checkpoint_manifest.h",
     ],
+    visibility = ["//tools/fuzz:__pkg__"],
     deps = [
         "//core/base:file",
         "//core/base:future",
+        "//core/base:size_limits",
         "//core/base:status",
         "//core/base:units",
         "//core/tensor/io",
@@ -240,7 +260,10 @@ cc_library(
     srcs = ["autograd.cc"],
     hdrs = ["autograd.h"],
     visibility = ["//core:__subpackages__"],
-    deps = ["//core/training/autograd:tape"],
+    deps = [
+        "//core/base:fork",
+        "//core/training/autograd:tape",
+    ],
 )
 
 cc_test(

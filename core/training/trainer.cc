@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
-#include <mutex>
 
+#include "core/base/fork.h"
 #include "core/base/status.h"
-#include "core/base/wait_hook.h"
 #include "core/graph/collective_ops.h"
 #include "core/session/model_state.h"
+#include "core/training/call_lock.h"
 #include "core/training/export.h"
 #include "core/training/trainer/batch_run.h"
 #include "core/training/trainer/weights.h"
@@ -16,7 +16,7 @@
 namespace weft {
 namespace {
 
-using internal::BlockingLock;
+using internal::CallLock;
 using internal::KeptTensor;
 using internal::NamedTensors;
 using internal::ProgramPtr;
@@ -145,7 +145,7 @@ struct Trainer::State {
   std::atomic<double> learning_rate;
   std::atomic<int64_t> steps = 0;
   absl::Status torn;
-  std::mutex mutex;
+  internal::CallMutex mutex{"the Trainer"};
 };
 
 absl::StatusOr<Trainer> Trainer::Create(const Model& model, const Cluster& cluster,
@@ -165,9 +165,9 @@ absl::StatusOr<Trainer> Trainer::Create(const Model& model, const Cluster& clust
   WEFT_ASSIGN_OR_RETURN(ProgramPtr measure, LoadMeasure(*deployment, passes.sums));
   WEFT_ASSIGN_OR_RETURN(ProgramPtr collect, LoadCollect(*deployment, passes.sums));
   const double lr = std::visit([](const auto& kind) { return kind.lr; }, options.optimizer);
-  return Trainer(std::make_shared<State>(cluster, std::move(settled), std::move(placed),
-                                         std::move(passes), std::move(weights), std::move(measure),
-                                         std::move(collect), lr));
+  return Trainer(internal::MakeForkSafe<State>(cluster, std::move(settled), std::move(placed),
+                                               std::move(passes), std::move(weights),
+                                               std::move(measure), std::move(collect), lr));
 }
 
 absl::StatusOr<Trainer> Trainer::Create(const Model& model, const TrainerOptions& options) {
@@ -190,7 +190,8 @@ Cluster Trainer::cluster() const { return state_->cluster; }
 absl::StatusOr<double> Trainer::Step(const NamedTensors& feeds, const Tensor& labels,
                                      const RunOptions& options) const {
   State& state = *state_;
-  const BlockingLock lock(state.mutex);
+  const CallLock lock(state.mutex, options);
+  WEFT_RETURN_IF_ERROR(lock.status());
   WEFT_ASSIGN_OR_RETURN(const internal::Batch batch, state.Cut(feeds, labels));
   if (batch.count == 0) return 0.0;
 
@@ -207,15 +208,17 @@ absl::StatusOr<double> Trainer::Step(const NamedTensors& feeds, const Tensor& la
 
   // This may wait behind other sessions' steps. If it fails, no worker has changed anything.
   const std::string what = absl::StrCat("the update of step ", step);
-  WEFT_ASSIGN_OR_RETURN(internal::Dispatch dispatch,
-                        internal::Dispatch::Begin(*state.placed->deployment, what,
-                                                  {.timeout = options.timeout + kUpdateGrace}));
+  const absl::Duration timeout = options.timeout + kUpdateGrace;
+  WEFT_ASSIGN_OR_RETURN(
+      internal::Dispatch dispatch,
+      internal::Dispatch::Begin(*state.placed->deployment, what, {.timeout = timeout}));
   const double limit = state.options.max_gradient_norm;
   const absl::Status updated =
       state.weights.Update(std::move(dispatch), context,
                            {.step = step,
                             .learning_rate = state.learning_rate,
-                            .clip = limit > 0 ? std::min(1.0, limit / (norm + kNormEpsilon)) : 1});
+                            .clip = limit > 0 ? std::min(1.0, limit / (norm + kNormEpsilon)) : 1},
+                           timeout);
   if (!updated.ok()) return state.Tear(what, updated);
   state.steps = step;
   return result.loss;
@@ -224,7 +227,8 @@ absl::StatusOr<double> Trainer::Step(const NamedTensors& feeds, const Tensor& la
 absl::StatusOr<Evaluation> Trainer::Evaluate(const NamedTensors& feeds, const Tensor& labels,
                                              const RunOptions& options) const {
   State& state = *state_;
-  const BlockingLock lock(state.mutex);
+  const CallLock lock(state.mutex, options);
+  WEFT_RETURN_IF_ERROR(lock.status());
   WEFT_ASSIGN_OR_RETURN(const internal::Batch batch, state.Cut(feeds, labels));
   return internal::BatchRun(state.placed->deployment, state.passes, batch, /*context=*/nullptr)
       .Run("the evaluation", options);
@@ -233,7 +237,8 @@ absl::StatusOr<Evaluation> Trainer::Evaluate(const NamedTensors& feeds, const Te
 absl::StatusOr<NamedTensors> Trainer::Gradients(const NamedTensors& feeds, const Tensor& labels,
                                                 const RunOptions& options) const {
   State& state = *state_;
-  const BlockingLock lock(state.mutex);
+  const CallLock lock(state.mutex, options);
+  WEFT_RETURN_IF_ERROR(lock.status());
   WEFT_ASSIGN_OR_RETURN(const internal::Batch batch, state.Cut(feeds, labels));
   internal::ContextLease context;
   std::vector<Tensor> sums;
@@ -253,13 +258,15 @@ double Trainer::learning_rate() const { return state_->learning_rate; }
 
 absl::Status Trainer::SetLearningRate(double lr) const {
   WEFT_RETURN_IF_ERROR(internal::CheckLearningRate(lr));
-  const BlockingLock lock(state_->mutex);
+  const CallLock lock(state_->mutex);
+  WEFT_RETURN_IF_ERROR(lock.status());
   state_->learning_rate = lr;
   return absl::OkStatus();
 }
 
 absl::StatusOr<NamedTensors> Trainer::Parameters() const {
-  const BlockingLock lock(state_->mutex);
+  const CallLock lock(state_->mutex);
+  WEFT_RETURN_IF_ERROR(lock.status());
   WEFT_ASSIGN_OR_RETURN(const auto read, state_->ReadParameters());
   const auto& [names, buffers] = read;
   NamedTensors parameters;
@@ -270,7 +277,8 @@ absl::StatusOr<NamedTensors> Trainer::Parameters() const {
 }
 
 absl::Status Trainer::Export(const std::string& path) const {
-  const BlockingLock lock(state_->mutex);
+  const CallLock lock(state_->mutex);
+  WEFT_RETURN_IF_ERROR(lock.status());
   WEFT_ASSIGN_OR_RETURN(const auto read, state_->ReadParameters());
   return internal::ExportModel(model(), path, read.first,
                                [&](size_t i) { return read.second[i].TransferFromServer(); });
@@ -279,7 +287,8 @@ absl::Status Trainer::Export(const std::string& path) const {
 absl::Status Trainer::SaveCheckpoint(const std::string& directory,
                                      const DataPosition& position) const {
   State& state = *state_;
-  const BlockingLock lock(state.mutex);
+  const CallLock lock(state.mutex);
+  WEFT_RETURN_IF_ERROR(lock.status());
   WEFT_RETURN_IF_ERROR(state.torn);
   WEFT_ASSIGN_OR_RETURN(const std::vector<Buffer> buffers, state.weights.Read());
   return internal::WriteCheckpoint(
@@ -290,7 +299,8 @@ absl::Status Trainer::SaveCheckpoint(const std::string& directory,
 
 absl::StatusOr<DataPosition> Trainer::LoadCheckpoint(const std::string& directory) const {
   State& state = *state_;
-  const BlockingLock lock(state.mutex);
+  const CallLock lock(state.mutex);
+  WEFT_RETURN_IF_ERROR(lock.status());
   bool has_begun = false;
   absl::StatusOr<internal::CheckpointState> saved =
       internal::ReadCheckpoint(directory, internal::NameOf(state.options.optimizer),

@@ -22,7 +22,10 @@ cc_library(
         "schedule.cc",
         "schedule.h",
     ],
-    hdrs = ["collectives.h"],
+    hdrs = [
+        "collectives.h",
+        "keys.h",
+    ],
     visibility = [
         "//core/session:__subpackages__",
         "//core/training:__subpackages__",

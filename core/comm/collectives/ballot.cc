@@ -41,12 +41,14 @@ constexpr std::string_view kReductions[] = {"sum", "mean", "min", "max", "produc
 
 }  // namespace
 
+std::string_view NameOf(CollectiveKind kind) { return NameIn(kKinds, kind); }
+
 std::string DescribeRanks(const CollectiveCall& call) {
   return absl::StrCat("[", absl::StrJoin(call.ranks, ","), "]");
 }
 
 std::string DescribeTerms(const CollectiveCall& call) {
-  std::string terms(NameIn(kKinds, call.kind));
+  std::string terms(NameOf(call.kind));
   if (Combines(call.kind)) absl::StrAppend(&terms, " (", NameIn(kReductions, call.reduction), ")");
   if (call.kind != CollectiveKind::kBarrier && call.input) {
     absl::StrAppend(&terms, " of ", call.input.type_string());

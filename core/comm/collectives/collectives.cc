@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/container/inlined_vector.h"
+#include "absl/strings/escaping.h"
 #include "core/base/status.h"
 #include "core/base/units.h"
 #include "core/comm/collectives/exchange.h"
@@ -240,9 +241,17 @@ class Collective : public std::enable_shared_from_this<Collective> {
     }
   }
 
+  // Adds to the error for a lost member what this one was waiting for.
+  absl::Status Interrupted(const absl::Status& loss) {
+    call_.label = absl::Utf8SafeCEscape(call_.label);
+    return {loss.code(), absl::StrCat(loss.message(), "; ", group_->Describe(group_->rank()),
+                                      " was waiting in ", DescribeTerms(call_))};
+  }
+
   void Finish(absl::Status status) {
     // A rank on its own has sent nothing that could have failed.
     if (call_.ranks.size() == 1) status.Update(group_->status());
+    if (absl::IsUnavailable(status) && status == group_->status()) status = Interrupted(status);
     for (Tensor* tensor : {&host_input_, &host_output_, &call_.input}) {
       Discard(std::exchange(*tensor, {}));
     }

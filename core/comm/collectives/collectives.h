@@ -20,6 +20,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/comm/group.h"
@@ -38,6 +39,9 @@ enum class CollectiveKind : uint8_t {
   kAllToAll,       // [d, ...], where n divides d: block r is rank r's block for this rank.
   kBarrier,        // No input, and a null result.
 };
+
+// As in "all-reduce".
+std::string_view NameOf(CollectiveKind kind);
 
 // Rows [first, first + count) of `rows` go to `position` among `ranks`. The first ranks take one
 // more each, if it does not divide.

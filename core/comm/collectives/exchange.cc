@@ -5,15 +5,10 @@
 
 #include "core/base/status.h"
 #include "core/comm/collectives/combine.h"
+#include "core/comm/collectives/keys.h"
 
 namespace weft::comm {
 namespace {
-
-// A key's id has, from the top: a set bit, the call's index, these two flags, and the round.
-constexpr uint64_t kCollectiveBit = uint64_t{1} << 63;
-constexpr int kIndexShift = 40;
-constexpr uint64_t kSecondExchangeBit = uint64_t{1} << 39;
-constexpr uint64_t kSecondHopBit = uint64_t{1} << 38;
 
 // Callbacks may fire inline, and each `done` may start the next collective. Deeper than this, the
 // work moves to a fresh stack.
@@ -132,11 +127,11 @@ void Exchange::Vote() {
   for (int turn = 1; turn < size_; ++turn) {
     const Share piece = schedule_.Piece(position_, Peer(turn), 0);
     if (!parcel.tensor || piece != packed) {
-      Ballot ballot = ballot_;
-      ballot.piece = BytesOf(input_, packed = piece);
-      parcel.tensor = NewScratch(DType::kUint8, EncodedSize(ballot));
+      const std::span<const std::byte> bytes = BytesOf(input_, packed = piece);
+      parcel.tensor = NewScratch(DType::kUint8, EncodedSize(ballot_) + bytes.size());
       if (!parcel.tensor) return;
-      Encode(ballot, parcel.tensor.mutable_data());
+      Encode(ballot_, parcel.tensor.mutable_data());
+      CopyForPeers(bytes, parcel.tensor);
     }
     Lend(parcel, Peer(turn), 0, Hop::kFirst);
   }

@@ -92,6 +92,8 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   void FindExportAllocator();
   Tensor NewScratch(DType dtype, int64_t count);
 
+  // Fills the end of `message`.
+  static void CopyForPeers(std::span<const std::byte> bytes, Tensor& message);
   Parcel Pack(Tensor view, bool must_copy);
   void Lend(const Parcel& parcel, int to, int64_t round, Hop hop);
 

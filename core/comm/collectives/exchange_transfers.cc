@@ -5,7 +5,6 @@
 
 #include "core/base/copy.h"
 #include "core/base/status.h"
-#include "core/base/units.h"
 #include "core/comm/collectives/exchange.h"
 #include "core/tensor/memory_pool.h"
 
@@ -16,12 +15,6 @@ namespace {
 const std::shared_ptr<Allocator>& ScratchPool() {
   static const auto* const pool = new std::shared_ptr<Allocator>(std::make_shared<MemoryPool>());
   return *pool;
-}
-
-// Exported memory was last in a peer's cache, from which an ordinary store must first take each
-// line.
-bool IsWorthStreaming(const Tensor& copy) {
-  return copy.storage()->arena() != 0 && copy.byte_size() >= 128 * kKiB;
 }
 
 }  // namespace
@@ -53,13 +46,20 @@ std::span<const std::byte> Exchange::BytesOf(const Tensor& tensor, Share share) 
   return tensor.bytes().subspan(share.first * element, share.count * element);
 }
 
+void Exchange::CopyForPeers(std::span<const std::byte> bytes, Tensor& message) {
+  static HandoverCopier copier;
+  std::byte* place = message.mutable_bytes().last(bytes.size()).data();
+  if (message.storage()->arena() != 0) return copier.Copy(place, bytes.data(), bytes.size());
+  std::ranges::copy(bytes, place);
+}
+
 Exchange::Parcel Exchange::Pack(Tensor view, bool must_copy) {
   // One copy into memory that peers can read spares the transport two for each of them.
   if (!must_copy && (exportable_ == nullptr || view.storage()->arena() != 0)) {
     return {std::move(view), /*is_scratch=*/false};
   }
   Tensor copy = NewScratch(view.dtype(), view.size());
-  if (copy) CopyBytes(copy.mutable_data(), view.data(), view.byte_size(), IsWorthStreaming(copy));
+  if (copy) CopyForPeers(view.bytes(), copy);
   return {std::move(copy)};
 }
 

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/log/log.h"
 #include "core/base/status.h"
 #include "core/base/units.h"
@@ -67,8 +68,22 @@ void LogUsage(const Reports& workers, const comm::Group& group) {
   }
 }
 
+Products ProductsOf(const Graph& stage) {
+  std::vector<std::string> names;
+  absl::flat_hash_set<ValueId> seen;
+  const auto add = [&](ValueId id) {
+    if (seen.insert(id).second) names.push_back(stage.values[id].name);
+  };
+  for (const Node& node : stage.nodes) {
+    if (node.Is(kSendOp, kInternalDomain)) add(node.inputs[0]);
+  }
+  for (const ValueId id : stage.outputs) add(id);
+  return std::make_shared<const std::vector<std::string>>(std::move(names));
+}
+
 LoadedProgram::Signature SignatureOf(const Graph& stage) {
-  LoadedProgram::Signature signature{.is_empty = stage.nodes.empty() && stage.outputs.empty()};
+  LoadedProgram::Signature signature{.is_empty = stage.nodes.empty() && stage.outputs.empty(),
+                                     .products = ProductsOf(stage)};
   for (const ValueId id : stage.inputs) signature.inputs.push_back(stage.values[id].name);
   for (const ValueId id : stage.outputs) signature.outputs.push_back(stage.values[id].name);
   return signature;

@@ -24,6 +24,7 @@ struct LoadedProgram {
     std::vector<std::string> inputs;
     std::vector<std::string> outputs;
     bool is_empty = false;  // Running it would do nothing.
+    Products products;
   };
 
   explicit LoadedProgram(std::shared_ptr<Epoch> live)

@@ -1,5 +1,6 @@
 #include "core/session/client/dispatch.h"
 
+#include "core/base/fork.h"
 #include "core/base/status.h"
 
 namespace weft::internal {
@@ -80,9 +81,9 @@ NamedBuffers Dispatch::RunStage(const LoadedProgram& program, int worker, const 
     const uint64_t buffer = producer_.epoch->NewName();
     run.add_output_buffers(buffer);
     known_buffers_.insert(buffer);
-    outputs.emplace(name, std::make_shared<RemoteValue>(producer_, worker, buffer));
+    outputs.emplace(name, MakeForkSafe<RemoteValue>(producer_, worker, buffer));
   }
-  operation_.Request(worker, std::move(request));
+  operation_.Request(worker, std::move(request), stage.products);
   return outputs;
 }
 

@@ -4,7 +4,7 @@
 #include <deque>
 #include <vector>
 
-#include "absl/strings/str_join.h"
+#include "core/base/fork.h"
 #include "core/base/status.h"
 #include "core/base/wait_hook.h"
 
@@ -45,11 +45,6 @@ absl::Status InputError(std::string_view name, const absl::Status& cause) {
   return {cause.code(), absl::StrCat(kBefore, name, kAfter, message)};
 }
 
-absl::Status TimedOut(const Epoch::Options& options, std::string_view detail) {
-  return absl::DeadlineExceededError(absl::StrCat(options.description, " did not end within ",
-                                                  absl::FormatDuration(options.timeout), detail));
-}
-
 }  // namespace
 
 bool InEpochCallback() { return callback_depth > 0; }
@@ -58,7 +53,10 @@ absl::StatusOr<Epoch::Operation> Epoch::Begin(const Options& options) {
   const auto start = std::chrono::steady_clock::now();
   Lock lock(mutex_);
   if (options.is_step) WEFT_RETURN_IF_ERROR(AwaitAdmission(options, lock));
-  WEFT_RETURN_IF_ERROR(end_cause_);
+  if (!end_cause_.ok()) {
+    return absl::Status(end_cause_.code(), absl::StrCat(end_cause_.message(), "; ",
+                                                        options.description, " could not start"));
+  }
   const uint64_t id = ++last_id_;
   Pending& pending = pending_.try_emplace(id, options, Promise<Replies>(driver_)).first->second;
   steps_in_flight_ += options.is_step ? 1 : 0;
@@ -74,10 +72,12 @@ absl::Status Epoch::AwaitAdmission(const Options& options, Lock& lock) {
 
   const Cancellation cancellation = options.cancellation.value_or(Cancellation());
   lock.unlock();
-  const auto callback = cancellation.OnCancel([self = shared_from_this()](const absl::Status&) {
-    std::lock_guard lock(self->mutex_);
-    self->admission_changed_.notify_all();
-  });
+  const auto callback =
+      cancellation.OnCancel([self = shared_from_this(), origin = Origin()](const absl::Status&) {
+        if (origin.is_inherited()) return;
+        std::lock_guard lock(self->mutex_);
+        self->admission_changed_.notify_all();
+      });
   const auto may_go_on = [&] { return admitted() || cancellation.is_cancelled(); };
   const auto start = std::chrono::steady_clock::now();
   absl::StatusOr<bool> woken = true;
@@ -94,8 +94,8 @@ absl::Status Epoch::AwaitAdmission(const Options& options, Lock& lock) {
   WEFT_RETURN_IF_ERROR(woken.status());
   if (admitted()) return absl::OkStatus();
   if (cancellation.is_cancelled()) return Annotate(cancellation.reason(), options.description);
-  return TimedOut(options, absl::StrCat(": it never started, as ", max_steps_,
-                                        " earlier steps are still in flight"));
+  lock.unlock();
+  return NeverAdmitted(options);
 }
 
 void Epoch::Watch(uint64_t id, const Options& options, absl::Duration time_left) {
@@ -106,8 +106,10 @@ void Epoch::Watch(uint64_t id, const Options& options, absl::Duration time_left)
     });
   }
   if (options.cancellation) {
-    watch.cancel_callback = options.cancellation->OnCancel(
-        [weak = weak_from_this(), id, what = options.description](const absl::Status& reason) {
+    watch.cancel_callback =
+        options.cancellation->OnCancel([weak = weak_from_this(), id, what = options.description,
+                                        origin = Origin()](const absl::Status& reason) {
+          if (origin.is_inherited()) return;  // A forked child must not abort its parent's step.
           if (const auto self = weak.lock()) self->Fail(id, Annotate(reason, what));
         });
   }
@@ -126,38 +128,29 @@ void Epoch::StopWatching(const Pending& pending) {
   if (pending.options.cancellation) pending.options.cancellation->Forget(pending.cancel_callback);
 }
 
-void Epoch::Expire(uint64_t id) {
-  Lock lock(mutex_);
-  const Pending* pending = Find(id);
-  if (pending == nullptr) return;
-  const Options options = pending->options;
-  const std::map<int, int> unanswered = pending->unanswered;
-  lock.unlock();
-  std::vector<std::string> busy;
-  for (const auto& [worker, requests] : unanswered) {
-    if (requests > 0) busy.push_back(group_->Describe(worker));
-  }
-  Fail(id, TimedOut(options, busy.empty() ? "" : "; still busy: " + absl::StrJoin(busy, ", ")));
-}
-
 Epoch::Pending* Epoch::Find(uint64_t id) {
   const auto entry = pending_.find(id);
   return entry == pending_.end() ? nullptr : &entry->second;
 }
 
-void Epoch::AddPart(uint64_t id) {
+size_t Epoch::AddTransfer(uint64_t id, int worker, Part::Kind kind) {
   std::lock_guard lock(mutex_);
-  if (Pending* pending = Find(id)) ++pending->parts;
+  Pending* pending = Find(id);
+  if (pending == nullptr) return 0;
+  ++pending->unfinished;
+  pending->parts.push_back({.worker = worker, .kind = kind});
+  return pending->parts.size() - 1;
 }
 
-void Epoch::EndPart(uint64_t id, const absl::Status& status) {
+void Epoch::EndTransfer(uint64_t id, size_t part, const absl::Status& status) {
   // When the Group has ended, OnEnd follows with the same cause and says more.
   if (!status.ok() && !group_->status().ok()) return;
   if (!status.ok()) Fail(id, status);
   Lock lock(mutex_);
   Pending* pending = Find(id);
   if (pending == nullptr) return;
-  --pending->parts;
+  pending->parts[part].is_open = false;
+  --pending->unfinished;
   Settle(id, std::move(lock));
 }
 
@@ -174,6 +167,11 @@ void Epoch::Fail(uint64_t id, absl::Status error) {
   Lock lock(mutex_);
   Pending* pending = Find(id);
   if (pending == nullptr || !pending->promise.is_pending()) return;
+  // A caller that has heard of the Group's end from one transfer may be ahead of OnEnd.
+  if (const absl::Status end = group_->status();
+      !end.ok() && error.message().ends_with(end.message())) {
+    error = Interrupted(end, pending->options.description, pending->parts, *group_);
+  }
   Promise<Replies> promise = std::move(pending->promise);
   pending->error = error;
   Settle(id, std::move(lock));
@@ -185,13 +183,13 @@ void Epoch::Settle(uint64_t id, Lock lock) {
   Pending& pending = *Find(id);
   // An abort must follow the requests that it aborts. A worker that has answered gets one too, as
   // offers may be on their way to it.
-  std::map<int, int> to_abort;
+  std::vector<int> to_abort;
   const absl::Status error = pending.error;
   if (pending.sealed && !error.ok() && !std::exchange(pending.aborts_sent, true)) {
-    to_abort = pending.unanswered;
+    to_abort = WorkersOf(pending.parts);
   }
   decltype(pending_)::node_type ended;
-  if (pending.parts == 0 && (pending.dependencies == 0 || !error.ok())) {
+  if (pending.unfinished == 0 && (pending.dependencies == 0 || !error.ok())) {
     StopWatching(pending);  // Under the lock, which keeps OnEnd, and so the timer's end, waiting.
     ended = pending_.extract(id);
     steps_in_flight_ -= pending.options.is_step ? 1 : 0;
@@ -199,7 +197,7 @@ void Epoch::Settle(uint64_t id, Lock lock) {
   }
   lock.unlock();
 
-  for (const auto& [worker, requests] : to_abort) {
+  for (const int worker : to_abort) {
     protocol::Request request;
     request.mutable_abort()->set_operation(id);
     request.mutable_abort()->set_code(static_cast<int>(error.code()));
@@ -218,8 +216,14 @@ void Epoch::Notify(int worker, const protocol::Request& request) {
 
 void Epoch::OnMessage(int from, std::string_view message) {
   protocol::Reply reply;
-  if (!reply.ParseFromString(message)) {
-    return group_->Close(absl::InternalError(group_->Describe(from) + " sent a malformed reply"));
+  const auto refuse = [&] {
+    group_->Close(absl::InternalError(group_->Describe(from) + " sent a malformed reply"));
+  };
+  if (!reply.ParseFromString(message)) return refuse();
+  if (reply.has_answer()) {
+    std::optional<Activity> activity = Activity::Decode(reply.answer().activity());
+    if (!activity) return refuse();
+    return roll_calls_->Answer(reply.answer().inquiry(), from, *std::move(activity));
   }
   const uint64_t id = reply.operation();
   // An inherited error comes here first-hand too, through the operation's dependencies.
@@ -231,10 +235,11 @@ void Epoch::OnMessage(int from, std::string_view message) {
   Lock lock(mutex_);
   Pending* pending = Find(id);
   if (pending == nullptr) return;
-  const auto asked = pending->unanswered.find(from);
-  if (asked == pending->unanswered.end() || asked->second == 0) return;
-  --asked->second;
-  --pending->parts;
+  if (reply.part() >= pending->parts.size()) return;
+  Part& part = pending->parts[reply.part()];
+  if (part.worker != from || part.kind != Part::Kind::kRequest || !part.is_open) return;
+  part.is_open = false;
+  --pending->unfinished;
   pending->replies.emplace(from, std::move(reply));
   Settle(id, std::move(lock));
 }
@@ -242,16 +247,17 @@ void Epoch::OnMessage(int from, std::string_view message) {
 void Epoch::OnEnd(const absl::Status& cause) {
   Lock lock(mutex_);
   end_cause_ = cause;
+  lock.unlock();
+  roll_calls_->CloseAll();  // What was late already fails as that.
+  lock.lock();
   std::map<uint64_t, Pending> abandoned = std::exchange(pending_, {});
   admission_changed_.notify_all();
   lock.unlock();
   for (auto& [id, pending] : abandoned) {
     StopWatching(pending);
     if (!pending.promise.is_pending()) continue;
-    Deliver(
-        std::move(pending.promise),
-        absl::Status(cause.code(), absl::StrCat(cause.message(), "; ", pending.options.description,
-                                                " was under way")));
+    Deliver(std::move(pending.promise),
+            Interrupted(cause, pending.options.description, pending.parts, *group_));
   }
 }
 
@@ -260,19 +266,21 @@ Future<Replies> Epoch::Operation::Seal() {
     Lock lock(epoch->mutex_);
     if (Pending* pending = epoch->Find(id_)) {
       pending->sealed = true;
-      --pending->parts;
+      --pending->unfinished;
       epoch->Settle(id_, std::move(lock));
     }
   }
   return result_;
 }
 
-void Epoch::Operation::Request(int worker, protocol::Request request) {
+void Epoch::Operation::Request(int worker, protocol::Request request, Products products) {
   Lock lock(epoch_->mutex_);
   Pending* pending = epoch_->Find(id_);
   if (pending == nullptr) return;
-  ++pending->parts;
-  ++pending->unanswered[worker];
+  ++pending->unfinished;
+  request.set_part(pending->parts.size());
+  pending->parts.push_back(
+      {.worker = worker, .request = request.kind_case(), .products = std::move(products)});
   const uint64_t oldest = epoch_->pending_.begin()->first;
   lock.unlock();
   epoch_->group_->RetireStepsBelow(oldest);
@@ -284,13 +292,13 @@ void Epoch::Operation::Request(int worker, protocol::Request request) {
 Future<> Epoch::Operation::Send(int worker, uint64_t key, Tensor tensor) {
   Promise<> promise(epoch_->driver_);
   Future<> sent = promise.future();
-  epoch_->AddPart(id_);
-  epoch_->group_->Send(
-      worker, {id_, key}, std::move(tensor),
-      [epoch = epoch_, id = id_, promise = std::move(promise)](const absl::Status& status) mutable {
-        epoch->EndPart(id, status);
-        promise.Set(status);
-      });
+  const size_t part = epoch_->AddTransfer(id_, worker, Part::Kind::kSend);
+  epoch_->group_->Send(worker, {id_, key}, std::move(tensor),
+                       [epoch = epoch_, id = id_, part,
+                        promise = std::move(promise)](const absl::Status& status) mutable {
+                         epoch->EndTransfer(id, part, status);
+                         promise.Set(status);
+                       });
   return sent;
 }
 
@@ -298,13 +306,13 @@ Future<Tensor> Epoch::Operation::Recv(int worker, uint64_t key,
                                       std::shared_ptr<Allocator> allocator) {
   Promise<Tensor> promise(epoch_->driver_);
   Future<Tensor> received = promise.future();
-  epoch_->AddPart(id_);
+  const size_t part = epoch_->AddTransfer(id_, worker, Part::Kind::kRecv);
   epoch_->group_->Recv(worker, {id_, key}, {.allocator = std::move(allocator)},
-                       [epoch = epoch_, id = id_,
+                       [epoch = epoch_, id = id_, part,
                         promise = std::move(promise)](absl::StatusOr<Tensor> value) mutable {
                          const absl::Status status = value.status();
                          Deliver(std::move(promise), std::move(value));
-                         epoch->EndPart(id, status);
+                         epoch->EndTransfer(id, part, status);
                        });
   return received;
 }

@@ -4,18 +4,25 @@
 #include <atomic>
 #include <condition_variable>
 #include <cstdint>
+#include <functional>
+#include <limits>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/time/time.h"
 #include "core/base/cancellation.h"
 #include "core/base/future.h"
 #include "core/base/timer.h"
 #include "core/comm/group.h"
+#include "core/session/client/parts.h"
+#include "core/session/diagnosis/roll_calls.h"
 #include "core/session/protocol.pb.h"
 
 namespace weft::internal {
@@ -36,6 +43,7 @@ class Epoch final : public comm::GroupHandler, public std::enable_shared_from_th
     // Names the operation in errors that no worker reported, as in "step 41".
     std::string description;
     bool is_step = false;  // Only steps count towards the limit of steps in flight.
+    // The error comes once the workers have said what they are doing: see Inquire.
     absl::Duration timeout = absl::InfiniteDuration();
     std::optional<Cancellation> cancellation;
   };
@@ -49,7 +57,8 @@ class Epoch final : public comm::GroupHandler, public std::enable_shared_from_th
     uint64_t id() const { return id_; }
     const Future<Replies>& result() const { return result_; }
 
-    void Request(int worker, protocol::Request request);
+    // `products` are for errors.
+    void Request(int worker, protocol::Request request, Products products = nullptr);
     // The future is ready once the offer has left.
     Future<> Send(int worker, uint64_t key, Tensor tensor);
     Future<Tensor> Recv(int worker, uint64_t key, std::shared_ptr<Allocator> allocator);
@@ -89,6 +98,16 @@ class Epoch final : public comm::GroupHandler, public std::enable_shared_from_th
   // Sends a request that has no reply.
   void Notify(int worker, const protocol::Request& request);
 
+  // Asks what `workers` are doing for the operations from `first` to `last`. It is ready within
+  // RollCalls::kPatience, and fails only if the epoch has ended.
+  Future<Activities> Inquire(std::span<const int> workers, uint64_t first = 0,
+                             uint64_t last = std::numeric_limits<uint64_t>::max());
+
+  // For steps whose nodes wait for others than these workers. Says why a late step does, or gives
+  // an empty text if it does not.
+  using OutsideWaits = std::function<Future<std::string>(uint64_t operation)>;
+  void SetOutsideWaits(OutsideWaits explain);
+
   void OnMessage(int from, std::string_view message) override;
   void OnEnd(const absl::Status& cause) override;
 
@@ -98,10 +117,10 @@ class Epoch final : public comm::GroupHandler, public std::enable_shared_from_th
     Promise<Replies> promise;  // No longer pending once the operation has failed.
     absl::Status error;        // The first.
     std::multimap<int, protocol::Reply> replies;
-    std::map<int, int> unanswered;  // Requests by worker, with an entry for each one ever asked.
-    int parts = 1;                  // Requests, transfers, and one until it is sealed.
-    int dependencies = 0;           // Unlike parts, they do not hold up one that has failed.
-    bool sealed = false;            // No request will follow.
+    absl::InlinedVector<Part, 4> parts;
+    int unfinished = 1;    // Open parts, and one until it is sealed.
+    int dependencies = 0;  // Unlike parts, they do not hold up one that has failed.
+    bool sealed = false;   // No request will follow.
     bool aborts_sent = false;
     std::optional<Timer::Id> deadline;
     Cancellation::CallbackId cancel_callback = 0;
@@ -110,9 +129,9 @@ class Epoch final : public comm::GroupHandler, public std::enable_shared_from_th
 
   absl::Status AwaitAdmission(const Options& options, Lock& lock);
   void Watch(uint64_t id, const Options& options, absl::Duration time_left);
-  void Expire(uint64_t id);
-  void AddPart(uint64_t id);
-  void EndPart(uint64_t id, const absl::Status& status);
+  // Returns its place among the operation's parts.
+  size_t AddTransfer(uint64_t id, int worker, Part::Kind kind);
+  void EndTransfer(uint64_t id, size_t part, const absl::Status& status);
   void EndDependency(uint64_t id, const absl::Status& status);
   void Fail(uint64_t id, absl::Status error);
   // Sends the aborts or the result that are now due, with the lock released.
@@ -120,10 +139,17 @@ class Epoch final : public comm::GroupHandler, public std::enable_shared_from_th
   void StopWatching(const Pending& pending);
   Pending* Find(uint64_t id);
 
+  // In epoch_deadlines.cc.
+  std::vector<int> AllWorkers() const;
+  absl::Status NeverAdmitted(const Options& options);
+  void Expire(uint64_t id);
+  void FailLate(uint64_t id, bool awaits_others, const Activities& workers);
+
   const std::shared_ptr<comm::Group> group_;
   const std::weak_ptr<Driver> driver_ = group_->driver();
   const int max_steps_;
   Timer& timer_;
+  const std::shared_ptr<RollCalls> roll_calls_ = std::make_shared<RollCalls>();
   std::atomic<uint64_t> last_name_ = 0;
 
   std::mutex mutex_;
@@ -132,6 +158,7 @@ class Epoch final : public comm::GroupHandler, public std::enable_shared_from_th
   uint64_t last_id_ = 0;
   int steps_in_flight_ = 0;
   absl::Status end_cause_;
+  OutsideWaits outside_waits_;
 };
 
 }  // namespace weft::internal

@@ -12,6 +12,29 @@ void GroupSteps::RegisterKernels(KernelRegistry& registry) {
                             registry);
 }
 
+void GroupSteps::Attach(const std::shared_ptr<Epoch>& epoch) {
+  epoch->SetOutsideWaits([weak = weak_from_this()](uint64_t step) {
+    const auto self = weak.lock();
+    return self != nullptr ? self->Explain(step) : Future<std::string>(std::string());
+  });
+  // It holds no handle of the Group, whose own threads call it.
+  witness_ = std::make_shared<Traffic::Witness>([weak = std::weak_ptr(epoch)] {
+    constexpr int kOnlyWorker[] = {0};
+    const auto live = weak.lock();
+    return live != nullptr ? live->Inquire(kOnlyWorker) : Future<Activities>(Activities());
+  });
+  group_->traffic().AddWitness(witness_);
+}
+
+Future<std::string> GroupSteps::Explain(uint64_t step) {
+  std::unique_lock lock(mutex_);
+  const auto entry = places_.find(step);
+  if (entry == places_.end()) return Future<std::string>(std::string());
+  const uint64_t place = entry->second;
+  lock.unlock();
+  return group_->traffic().ExplainStep(place);
+}
+
 void GroupSteps::Forfeit(uint64_t place, const absl::Status& cause) {
   group_->AbortStep(place,
                     Annotate(cause, absl::StrCat("the step failed on rank ", group_->rank())));

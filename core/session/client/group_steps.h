@@ -5,11 +5,14 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <string>
 #include <utility>
 
 #include "core/base/future.h"
 #include "core/executor/kernel_registry.h"
+#include "core/session/client/epoch.h"
 #include "core/session/group/group_state.h"
+#include "core/session/group/traffic.h"
 
 namespace weft::internal {
 
@@ -23,6 +26,10 @@ class GroupSteps : public std::enable_shared_from_this<GroupSteps> {
 
   void RegisterKernels(KernelRegistry& registry);
 
+  // Lets the session's deadlines say which rank a step waits for, and other ranks' deadlines which
+  // node this one is running. Call it once.
+  void Attach(const std::shared_ptr<Epoch>& epoch);
+
   uint64_t TakePlace() { return group_->ReserveStep(); }
   // For a step that could not start. The other ranks' steps at that place fail too.
   void Forfeit(uint64_t place, const absl::Status& cause);
@@ -33,8 +40,10 @@ class GroupSteps : public std::enable_shared_from_this<GroupSteps> {
 
  private:
   void Run(uint64_t step, comm::CollectiveCall call, comm::RecvCallback done);
+  Future<std::string> Explain(uint64_t step);
 
   const std::shared_ptr<GroupState> group_;
+  std::shared_ptr<Traffic::Witness> witness_;
   std::mutex mutex_;
   std::map<uint64_t, uint64_t> places_;  // Of the steps in flight.
 };

@@ -41,8 +41,9 @@ absl::StatusOr<std::shared_ptr<Session::State>> Session::State::Load(
   if (!parts.ok()) return parts.status();
   internal::NumberCollectives(graph, parts->stages);
 
-  auto state = std::make_shared<State>(model, deployment);
+  auto state = internal::MakeForkSafe<State>(model, deployment);
   state->has_collectives = collective != graph.nodes.end();
+  if (group != nullptr) group->Attach(deployment->epoch());
   if (state->has_collectives) state->group = std::move(group);
   WEFT_ASSIGN_OR_RETURN(state->program,
                         deployment->Load(*std::move(parts), /*optimize=*/true, /*unless=*/fit));
@@ -53,7 +54,7 @@ Session internal::SessionDelegate::MakeSession(const Model& model,
                                                std::shared_ptr<Deployment> deployment,
                                                ProgramPtr program,
                                                std::shared_ptr<SessionDelegate> delegate) {
-  auto state = std::make_shared<Session::State>(model, std::move(deployment));
+  auto state = MakeForkSafe<Session::State>(model, std::move(deployment));
   state->program = std::move(program);
   state->delegate = std::move(delegate);
   return Session(std::move(state));
@@ -78,6 +79,7 @@ absl::StatusOr<Session> Session::Create(const Model& model, const SessionOptions
   ClusterOptions own{.kernels = model.kernels(), .device = options.device};
   std::shared_ptr<internal::GroupSteps> group;
   if (options.group) {
+    WEFT_RETURN_IF_ERROR(internal::GroupState::Of(*options.group)->origin().Check());
     group = std::make_shared<internal::GroupSteps>(*options.group);
     auto kernels = std::make_shared<KernelRegistry>(*own.kernels);
     group->RegisterKernels(*kernels);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "core/base/copy.h"
 #include "core/base/status.h"
 #include "core/base/units.h"
 #include "core/base/wait_hook.h"
@@ -20,9 +21,8 @@ thread_local int callback_depth = 0;
 // `done` is destroyed here too, as it may hold a Group's last handle.
 template <typename Done, typename Result>
 void Complete(Done& done, Result result) {
-  ++callback_depth;
+  const GroupCallbackScope scope;
   std::exchange(done, {})(std::move(result));
-  --callback_depth;
 }
 
 Future<> ConnectToAll(comm::Group& group) {
@@ -45,6 +45,10 @@ void CopyElements(const Tensor& from, Tensor& to) {
 
 bool InGroupCallback() { return callback_depth > 0; }
 
+GroupCallbackScope::GroupCallbackScope() { ++callback_depth; }
+
+GroupCallbackScope::~GroupCallbackScope() { --callback_depth; }
+
 Traffic::Traffic(std::shared_ptr<comm::Group> group, const GroupOptions& options)
     : group_(std::move(group)),
       timeout_(options.timeout),
@@ -52,37 +56,25 @@ Traffic::Traffic(std::shared_ptr<comm::Group> group, const GroupOptions& options
       connected_(ConnectToAll(*group_)),
       timer_(timeout_ == absl::InfiniteDuration() ? nullptr : std::make_unique<Timer>()) {}
 
-Traffic::Deadline Traffic::SetDeadline(absl::FunctionRef<std::string()> describe) {
-  if (timeout_ == absl::InfiniteDuration()) return std::nullopt;
-  absl::Status cause = absl::DeadlineExceededError(
-      absl::StrCat(describe(), " did not end within ", absl::FormatDuration(timeout_)));
-  std::lock_guard lock(mutex_);
-  if (timer_ == nullptr) return std::nullopt;
-  return timer_->After(timeout_,
-                       [group = group_, cause = std::move(cause)] { group->Close(cause); });
-}
-
-void Traffic::Clear(const Deadline& deadline) {
-  if (!deadline) return;
-  std::lock_guard lock(mutex_);
-  if (timer_ != nullptr) timer_->Cancel(*deadline);
-}
-
 void Traffic::Offer(const Transfer& transfer, Tensor tensor, bool is_copy,
                     comm::DoneCallback done) {
   const PeerKey place(transfer.peer, transfer.key);
-  const Loan loan{transfer.scope, is_copy};
-  auto finish = [self = shared_from_this(), place, loan,
+  auto finish = [self = shared_from_this(), place, scope = transfer.scope,
                  done = std::move(done)](absl::Status status) mutable {
     std::unique_lock lock(self->mutex_);
-    self->loans_.erase(place);
-    const bool unsent = !status.ok() && self->closures_.HasClosed(loan.scope, self->group_->rank());
+    if (const auto entry = self->loans_.extract(place)) self->Clear(entry.mapped().deadline);
+    const bool unsent = !status.ok() && self->closures_.HasClosed(scope, self->group_->rank());
     lock.unlock();
     if (unsent) self->PostUnsent(place);
     Complete(done, std::move(status));
   };
   std::unique_lock lock(mutex_);
   const absl::Status refusal = RefusalToSend(transfer.peer, transfer.scope);
+  Loan loan{transfer.scope, is_copy};
+  if (refusal.ok() && !is_copy) {
+    loan.deadline =
+        SetDeadline({Operation::Kind::kSend, transfer.peer, transfer.key}, transfer.name);
+  }
   if (refusal.ok()) loans_[place] = loan;
   lock.unlock();
   if (!refusal.ok()) return finish(refusal);
@@ -96,17 +88,9 @@ void Traffic::Offer(const Transfer& transfer, Tensor tensor, bool is_copy,
 }
 
 Future<> Traffic::Lend(const Transfer& transfer, Tensor tensor) {
-  const Deadline deadline = SetDeadline([&] {
-    return absl::StrCat("sending ", transfer.name, " to ", group_->Describe(transfer.peer));
-  });
   Promise<> promise(driver_);
   Future<> future = promise.future();
-  Offer(transfer, std::move(tensor), /*is_copy=*/false,
-        [self = shared_from_this(), deadline,
-         promise = std::move(promise)](absl::Status status) mutable {
-          self->Clear(deadline);
-          promise.Set(std::move(status));
-        });
+  Offer(transfer, std::move(tensor), /*is_copy=*/false, std::move(promise));
   return future;
 }
 
@@ -118,7 +102,7 @@ absl::Status Traffic::SendCopy(const Transfer& transfer, Tensor copy, SendBuffer
           room.reset();
           promise.Set(std::move(status));
         });
-  return sent.is_ready() ? OrClosed(transfer, sent.Await()) : absl::OkStatus();
+  return sent.is_ready() ? Outcome(transfer, sent.Await()) : absl::OkStatus();
 }
 
 bool Traffic::TrySendInline(const Transfer& transfer, const Tensor& tensor) {
@@ -131,16 +115,21 @@ bool Traffic::TrySendInline(const Transfer& transfer, const Tensor& tensor) {
 absl::Status Traffic::Send(const Transfer& transfer, const Tensor& tensor) {
   if (TrySendInline(transfer, tensor)) return absl::OkStatus();
   const size_t size = tensor.byte_size();
-  if (SendBuffer::Room room = size <= kCopyAtOnce ? buffer_->TryTake(size) : nullptr) {
+  const bool copies = size <= kCopyAtOnce && tensor.device() == nullptr;
+  if (SendBuffer::Room room = copies ? buffer_->TryTake(size) : nullptr) {
     // From exportable memory, the receiver needs no help to fetch it.
     const std::shared_ptr<Allocator> exportable = group_->ExportAllocator(transfer.peer, pool_);
-    if (absl::StatusOr<Tensor> copy = tensor.Clone(exportable ? *exportable : *pool_); copy.ok()) {
+    absl::StatusOr<Tensor> copy =
+        Tensor::Allocate(tensor.dtype(), tensor.shape(), exportable ? *exportable : *pool_);
+    if (copy.ok()) {
+      static HandoverCopier copier;
+      copier.Copy(copy->mutable_data(), tensor.data(), size);
       return SendCopy(transfer, *std::move(copy), std::move(room));
     }
   }
 
   const Future<> loan = Lend(transfer, tensor);
-  const auto outcome = [&] { return OrClosed(transfer, loan.Await()); };
+  const auto outcome = [&] { return Outcome(transfer, loan.Await()); };
   if (loan.WaitFor(kPromptly)) return outcome();
   absl::StatusOr<SendBuffer::Room> room = buffer_->Take(size, loan);
   if (loan.is_ready()) return outcome();
@@ -168,36 +157,47 @@ Future<> Traffic::SendAsync(const Transfer& transfer, Tensor tensor) {
   Lend(transfer, std::move(tensor))
       .OnReady([self = shared_from_this(), transfer,
                 promise = std::move(promise)](const absl::Status& status) mutable {
-        promise.Set(self->OrClosed(transfer, status));
+        promise.Set(self->Outcome(transfer, status));
       });
   return future;
 }
 
-absl::Status Traffic::OrClosed(const Transfer& transfer, const absl::Status& status) {
-  if (status != comm::Withdrawn()) return status;
+absl::Status Traffic::Outcome(const Transfer& transfer, const absl::Status& status) {
+  if (status != comm::Withdrawn())
+    return Interrupted(status, transfer.peer, /*sends=*/true, transfer.name);
   std::lock_guard lock(mutex_);
   const absl::Status refusal = RefusalToSend(transfer.peer, transfer.scope);
   return refusal.ok() ? ClosedGroup() : refusal;
 }
 
-Future<Tensor> Traffic::RecvAsync(const Transfer& transfer, Tensor out) {
-  const Deadline deadline = SetDeadline([&] {
-    return absl::StrCat("receiving ", transfer.name, " from ", group_->Describe(transfer.peer));
-  });
+absl::Status Traffic::Interrupted(const absl::Status& error, int peer, bool sends,
+                                  std::string_view tensor) const {
+  if (!absl::IsUnavailable(error) || error != group_->status()) return error;
+  const std::string other =
+      error.message().starts_with(group_->Describe(peer)) ? "it" : absl::StrCat("rank ", peer);
+  return {error.code(),
+          absl::StrCat(error.message(), "; rank ", group_->rank(), " was waiting for ",
+                       sends ? absl::StrCat(other, " to receive ", tensor)
+                             : absl::StrCat(tensor, " from ", other))};
+}
+
+Future<Tensor> Traffic::RecvAsync(Transfer transfer, Tensor out) {
   Promise<Tensor> promise(driver_);
   Future<Tensor> future = promise.future();
   const PeerKey place(transfer.peer, transfer.key);
   std::unique_lock lock(mutex_);
-  receives_[place] = {transfer.scope, deadline, std::move(promise)};
+  const Deadline deadline = SetDeadline({Operation::Kind::kRecv, transfer.peer, transfer.key});
+  receives_[place] = {transfer.scope, deadline, std::move(promise), transfer.name};
   const bool closed = closures_.HasClosed(transfer.scope, group_->rank());
   const bool hopeless = closures_.WillNeverSend(transfer.scope, transfer.peer, transfer.key);
   lock.unlock();
   if (closed || hopeless) {
     EndReceive(place, ClosedSubgroup(closed ? group_->rank() : transfer.peer));
   } else {
-    group_->Recv(transfer.peer, transfer.key,
-                 {.allocator = pool_, .destination = std::move(out), .name = transfer.name},
-                 std::bind_front(&Traffic::EndReceive, shared_from_this(), place));
+    group_->Recv(
+        transfer.peer, transfer.key,
+        {.allocator = pool_, .destination = std::move(out), .name = std::move(transfer.name)},
+        std::bind_front(&Traffic::EndReceive, shared_from_this(), place));
   }
   return future;
 }
@@ -205,29 +205,32 @@ Future<Tensor> Traffic::RecvAsync(const Transfer& transfer, Tensor out) {
 void Traffic::EndReceive(const PeerKey& place, absl::StatusOr<Tensor> result) {
   std::unique_lock lock(mutex_);
   auto receive = receives_.extract(place);
-  lock.unlock();
   if (!receive) return;
   Clear(receive.mapped().deadline);
+  lock.unlock();
+  if (!result.ok()) {
+    result = Interrupted(result.status(), place.first, /*sends=*/false, receive.mapped().name);
+  }
   Complete(receive.mapped().done, std::move(result));
 }
 
 void Traffic::StartCollective(uint64_t scope, comm::CollectiveCall call, comm::RecvCallback done) {
-  const Deadline deadline = SetDeadline([&] {
-    return call.label.empty() ? "a collective" : absl::StrCat("the collective ", call.label);
-  });
   if (call.allocator == nullptr) call.allocator = pool_;
   std::optional<int> absent;
   {
     std::lock_guard lock(mutex_);
-    collectives_[{call.step, call.index}] = {scope, call.ranks};
+    const Deadline deadline =
+        SetDeadline({.kind = Operation::Kind::kCollective, .key = {call.step, call.index}});
+    collectives_[{call.step, call.index}] = {
+        scope, {call.ranks.begin(), call.ranks.end()}, call.kind, call.label, deadline};
     absent = closures_.AbsentFrom(scope, call.step);
   }
   if (absent) AbortWithout(*absent, call.ranks, call.step);
-  auto finish = [self = shared_from_this(), deadline, step = call.step, index = call.index,
+  auto finish = [self = shared_from_this(), step = call.step, index = call.index,
                  done = std::move(done)](absl::StatusOr<Tensor> result) mutable {
-    self->Clear(deadline);
     std::unique_lock lock(self->mutex_);
     const auto entry = self->collectives_.extract({step, index});
+    if (entry) self->Clear(entry.mapped().deadline);
     lock.unlock();
     if (!result.ok() && entry) {
       result = self->RootCause(step, result.status());
@@ -244,10 +247,16 @@ absl::Status Traffic::RootCause(uint64_t step, const absl::Status& error) {
   return absl::IsUnavailable(error) && posted != aborts_.end() ? posted->second : error;
 }
 
+void Traffic::OnEnd(const absl::Status& cause) {
+  roll_calls_->CloseAll();
+  end_.Set(cause);
+}
+
 void Traffic::Dispose() {
   std::unique_lock lock(mutex_);
   const std::unique_ptr<Timer> timer = std::move(timer_);
   lock.unlock();
+  roll_calls_->CloseAll();
   pool_->Trim();
 }
 

@@ -9,15 +9,17 @@ namespace weft::internal {
 namespace {
 
 // A note is one of these words, two numbers and some text.
-constexpr const char* kAbort = "abort";    // The step, and the cause's code and message.
-constexpr const char* kClosed = "closed";  // The scope, 0, and a Closure.
-constexpr const char* kUnsent = "unsent";  // The key's step and id.
+constexpr const char* kAbort = "abort";        // The step, and the cause's code and message.
+constexpr const char* kClosed = "closed";      // The scope, 0, and a Closure.
+constexpr const char* kUnsent = "unsent";      // The key's step and id.
+constexpr const char* kQuestion = "question";  // Its number, and 0.
+constexpr const char* kAnswer = "answer";      // The same, and an Activity.
 
 std::string MakeNote(const char* kind, uint64_t first, uint64_t second, std::string_view text) {
   return EncodeNote({kind, absl::StrCat(first), absl::StrCat(second), std::string(text)});
 }
 
-void PostToOthers(comm::Group& group, const std::vector<int>& ranks, const std::string& note) {
+void PostToOthers(comm::Group& group, std::span<const int> ranks, const std::string& note) {
   if (!group.status().ok()) return;
   for (const int rank : ranks) {
     if (rank != group.rank()) group.Post(rank, note);
@@ -49,21 +51,29 @@ bool Traffic::MustWithdraw(int peer, const Loan& loan) const {
          (!loan.is_copy && closures_.HasClosed(loan.scope, group_->rank()));
 }
 
-void Traffic::PostAbort(const std::vector<int>& ranks, uint64_t step, const absl::Status& cause) {
+void Traffic::PostAbort(std::span<const int> ranks, uint64_t step, const absl::Status& cause) {
   PostToOthers(*group_, ranks, MakeNote(kAbort, step, cause.raw_code(), cause.message()));
 }
 
 void Traffic::PostUnsent(const PeerKey& place) {
   const auto& [peer, key] = place;
-  PostToOthers(*group_, {peer}, MakeNote(kUnsent, key.step, key.id, ""));
+  PostToOthers(*group_, {&peer, 1}, MakeNote(kUnsent, key.step, key.id, ""));
 }
 
-void Traffic::AbortStep(const std::vector<int>& ranks, uint64_t step, const absl::Status& cause) {
+void Traffic::PostQuestion(int rank, uint64_t id) {
+  PostToOthers(*group_, {&rank, 1}, MakeNote(kQuestion, id, 0, ""));
+}
+
+void Traffic::PostAnswer(int rank, uint64_t id, const Activity& own) {
+  PostToOthers(*group_, {&rank, 1}, MakeNote(kAnswer, id, 0, own.Encode()));
+}
+
+void Traffic::AbortStep(std::span<const int> ranks, uint64_t step, const absl::Status& cause) {
   PostAbort(ranks, step, cause);
   group_->AbortStep(step, cause);
 }
 
-void Traffic::AbortWithout(int absent, const std::vector<int>& ranks, uint64_t step) {
+void Traffic::AbortWithout(int absent, std::span<const int> ranks, uint64_t step) {
   const absl::Status cause = ClosedSubgroup(absent);
   PostAbort(ranks, step, absl::UnavailableError(cause.message()));
   group_->AbortStep(step, cause);
@@ -89,6 +99,15 @@ bool Traffic::OnNote(int from, std::string_view message) {
     }
     group_->AbortStep(first, cause);
     return true;
+  }
+  if (note[0] == kQuestion) {
+    OnQuestion(from, first);
+    return true;
+  }
+  if (note[0] == kAnswer) {
+    const std::optional<Activity> activity = Activity::Decode(note[3]);
+    if (activity) roll_calls_->Answer(first, from, *activity);
+    return activity.has_value();
   }
   if (note[0] == kUnsent) {
     std::lock_guard lock(mutex_);

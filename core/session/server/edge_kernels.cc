@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "absl/strings/strip.h"
 #include "core/base/status.h"
 #include "core/executor/step_state.h"
 #include "core/graph/graph.h"
@@ -17,9 +18,8 @@ struct EdgeEnd {
 
   int rank() const { return edges->stage_ranks[stage]; }
 
-  // The bit between the two parts marks the keys of feeds.
   comm::Key KeyIn(const KernelContext& context) const {
-    return {context.step_id(), (uint64_t{context.internal_step().lane} << 33) | edge};
+    return {context.step_id(), EdgeKey(context.internal_step().lane, edge)};
   }
 };
 
@@ -31,6 +31,9 @@ absl::StatusOr<EdgeEnd> ReadEdge(const std::shared_ptr<Edges>& edges, const Kern
     return InvalidArgument("there is no other stage ", stage);
   }
   edges->neighbours.try_emplace(static_cast<int>(stage));
+  // The node is named after its value.
+  const std::string end = absl::StrCat(setup.num_inputs() > 0 ? " to" : " from", " stage ", stage);
+  edges->names[edge] = absl::StripSuffix(setup.node_name(), end);
   WEFT_ASSIGN_OR_RETURN(const int64_t to_device, setup.attributes().Get<int64_t>("to_device", 0));
   return EdgeEnd{edges, static_cast<uint64_t>(edge), static_cast<int>(stage), to_device != 0};
 }

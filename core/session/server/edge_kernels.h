@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "core/comm/group.h"
@@ -29,13 +30,17 @@ struct Edges {
   std::shared_ptr<comm::Group> group;
   std::shared_ptr<Allocator> allocator;  // For tensors that arrive by a copy.
   std::vector<int> stage_ranks;
-  std::map<int, Neighbour> neighbours;  // By stage.
-  std::map<uint64_t, Traffic> sent;     // By edge.
+  std::map<int, Neighbour> neighbours;    // By stage.
+  std::map<uint64_t, Traffic> sent;       // By edge.
+  std::map<uint64_t, std::string> names;  // Of the values, by edge.
 };
 
 inline constexpr uint32_t kLanes = uint32_t{1} << 24;
 
-// The kernels make their key from a step's id and lane, and their edge's index.
+// The id of an edge's key, whose step is the operation. The bit between the two parts marks the
+// keys of feeds.
+inline uint64_t EdgeKey(uint32_t lane, uint64_t edge) { return (uint64_t{lane} << 33) | edge; }
+
 void RegisterEdgeKernels(const std::shared_ptr<Edges>& edges, KernelRegistry& registry);
 
 }  // namespace weft::internal

@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,6 +15,7 @@
 #include "core/comm/group.h"
 #include "core/session/hosted_service.h"
 #include "core/session/protocol.pb.h"
+#include "core/session/server/quota.h"
 #include "core/session/server/resources.h"
 #include "core/session/server/stage.h"
 
@@ -45,6 +47,7 @@ class Service final : public comm::GroupHandler, public std::enable_shared_from_
     protocol::Request request;
     protocol::Reply reply;
     Cancellation cancellation;  // Shared by the requests of one operation.
+    size_t bytes = 0;           // Of the request, as it came.
   };
   using TaskPtr = std::shared_ptr<Task>;
 
@@ -59,7 +62,8 @@ class Service final : public comm::GroupHandler, public std::enable_shared_from_
   int client() const { return group_->size() - 1; }
 
   // Requests, in service.cc.
-  TaskPtr Begin(protocol::Request request);
+  // Sets `admission` to an error if the request is past one of the limits.
+  TaskPtr Begin(protocol::Request request, size_t bytes, absl::Status& admission);
   // After an OK, the task ends by itself.
   absl::Status Start(const TaskPtr& task);
   void End(Task& task, const absl::Status& status);
@@ -104,6 +108,10 @@ class Service final : public comm::GroupHandler, public std::enable_shared_from_
   Future<Tensor> Receive(StageRun& run, int input);
   void Finish(StageRun& run, const absl::Status& status);
 
+  // In service_inquiries.cc.
+  void Track(const std::shared_ptr<StageRun>& run);
+  void Answer(const protocol::Inquiry& inquiry);
+
   // In service_report.cc.
   absl::Status Report(Task& task);
 
@@ -112,6 +120,8 @@ class Service final : public comm::GroupHandler, public std::enable_shared_from_
   WorkerResources& resources_;
   std::map<std::string, std::unique_ptr<HostedService>> hosted_;  // Constant.
   uint64_t retired_below_ = 0;                                    // Used by OnMessage alone.
+  std::set<uint64_t> aborted_;  // Likewise: aborts of operations that had ended here.
+  std::vector<std::weak_ptr<StageRun>> runs_;  // Likewise: oldest first, and some have ended.
   std::atomic<uint64_t> steps_finished_ = 0;
 
   // Used by the loader's thread alone.
@@ -123,6 +133,7 @@ class Service final : public comm::GroupHandler, public std::enable_shared_from_
   std::map<uint64_t, std::shared_ptr<const Stage>> stages_;
   std::map<uint64_t, Future<Tensor>> buffers_;
   absl::flat_hash_map<uint64_t, Future<>> named_runs_;  // Those that have yet to end.
+  Quota quota_{resources_.limits};
 };
 
 }  // namespace weft::internal

@@ -6,23 +6,9 @@
 #include "core/base/status.h"
 #include "core/executor/scheduler.h"
 #include "core/session/server/device_work.h"
-#include "core/session/server/service.h"
+#include "core/session/server/stage_run.h"
 
 namespace weft::internal {
-
-// One Run request, from its arrival to the end of its step.
-struct Service::StageRun {
-  const protocol::Run& request() const { return task->request.run(); }
-
-  TaskPtr task;
-  std::shared_ptr<const Stage> stage;
-  std::shared_ptr<void> service_state;
-  // By input. They are found at once, because the client may free them before the step starts.
-  std::vector<std::optional<Future<Tensor>>> buffers;
-  std::vector<Promise<Tensor>> outputs;
-  std::optional<Promise<>> ended;  // If it has a name.
-  std::atomic<bool> is_launched = false;
-};
 
 absl::Status Service::Run(const TaskPtr& task) {
   const auto run = std::make_shared<StageRun>(task);
@@ -43,6 +29,7 @@ absl::Status Service::Run(const TaskPtr& task) {
                                              : std::nullopt);
   }
   for (const uint64_t buffer : request.output_buffers()) run->outputs.push_back(AddBuffer(buffer));
+  Track(run);
 
   std::vector<Future<>> earlier = TakeTurn(*run);
   if (earlier.empty()) {
@@ -76,13 +63,14 @@ std::vector<Future<>> Service::TakeTurn(StageRun& run) {
 void Service::Launch(const std::shared_ptr<StageRun>& run) {
   if (run->is_launched.exchange(true)) return;
   StepRequest step{
-      .id = run->task->request.operation(),
+      .id = run->operation(),
       .cancellation = run->task->cancellation,
       .pool = &resources_.compute,
       .team = resources_.team.get(),
       .allocator = resources_.memory.get(),
       .lane = run->request().lane(),
       .service_state = run->service_state.get(),
+      .running = &run->running,
   };
   for (const auto& allocator : run->stage->export_allocators) {
     step.export_allocators.push_back(allocator.get());
@@ -114,7 +102,7 @@ Future<Tensor> Service::Receive(StageRun& run, int input) {
   if (absl::Status peer = CheckPeer(feed.rank()); !peer.ok()) return Future<Tensor>(peer);
   Promise<Tensor> promise;
   Future<Tensor> future = promise.future();
-  group_->Recv(feed.rank(), {run.task->request.operation(), feed.key()},
+  group_->Recv(feed.rank(), {run.operation(), feed.key()},
                {.allocator = resources_.memory, .adopt = !to_device, .to_device = to_device},
                std::move(promise));
   return future;

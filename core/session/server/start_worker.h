@@ -8,14 +8,10 @@
 
 namespace weft::internal {
 
-// Worker::Start, on a Host with the registry and the bootstrap that `host` names. It does not check
-// the address. `turn` chooses among the GPUs, as in OpenDevice.
+// Worker::Start, on a Host with the registry, bootstrap and token of `host`. It neither checks the
+// address nor reads the credentials. `turn` chooses among the GPUs, as in OpenDevice.
 absl::StatusOr<std::unique_ptr<Worker>> StartWorker(WorkerOptions options, comm::HostOptions host,
                                                     int turn = 0);
-
-// See HostOptions. For a client and its workers: longer than the gaps between the requests of a
-// step.
-absl::Duration StepPatience();
 
 }  // namespace weft::internal
 

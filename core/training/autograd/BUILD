@@ -16,7 +16,9 @@ cc_library(
         "tape.h",
     ],
     deps = [
+        "//core/base:fork",
         "//core/graph/gradients",
+        "//core/training:call_lock",
         "//core/training:context_lease",
         "//core/training:placed_model",
     ],

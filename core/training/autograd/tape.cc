@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/base/status.h"
-#include "core/base/wait_hook.h"
+#include "core/training/call_lock.h"
 
 namespace weft::internal {
 
@@ -32,6 +32,7 @@ std::optional<StepOutput> Tape::Find(const Buffer& buffer) const {
 
 absl::StatusOr<NamedBuffers> Tape::Record(const std::shared_ptr<SessionPrograms>& session,
                                           Dispatch& dispatch, const Feeds& feeds) {
+  WEFT_RETURN_IF_ERROR(origin_.Check());
   const PlacedModel& placed = session->placed();
   const auto step = std::make_shared<RecordedStep>(
       session, nullptr, placed.deployment->epoch()->NewName(), dispatch.result());
@@ -71,19 +72,20 @@ absl::StatusOr<NamedBuffers> Tape::Record(const std::shared_ptr<SessionPrograms>
   return outputs;
 }
 
-absl::StatusOr<Promise<>> Tape::AwaitTurn(absl::Duration timeout) {
+absl::StatusOr<Promise<>> Tape::AwaitTurn(const RunOptions& options) {
+  WEFT_RETURN_IF_ERROR(origin_.Check());
   Promise<> turn;
   std::unique_lock lock(mutex_);
   const std::optional<Future<>> earlier = std::exchange(last_turn_, turn.future());
   lock.unlock();
   if (!earlier || earlier->is_ready()) return turn;
-  const absl::StatusOr<bool> came =
-      WaitInterruptibly(timeout, [&](absl::Duration slice) { return earlier->WaitFor(slice); });
-  if (came.value_or(false)) return turn;
+  absl::Status came = AwaitEarlierCall("the autograd context", options, [&](absl::Duration slice) {
+    return earlier->WaitFor(slice);
+  });
+  if (came.ok()) return turn;
   earlier->OnReady(
       [turn = std::move(turn)](const absl::Status& ended) mutable { turn.Set(ended); });
-  if (!came.ok()) return came.status();
-  return absl::DeadlineExceededError("an earlier call on the autograd context has yet to end");
+  return came;
 }
 
 absl::Status Tape::Backward(const std::vector<Buffer>& roots,
@@ -92,7 +94,7 @@ absl::Status Tape::Backward(const std::vector<Buffer>& roots,
     return InvalidArgument("Backward needs one gradient for each root, but has ", gradients.size(),
                            " for ", roots.size());
   }
-  WEFT_ASSIGN_OR_RETURN(const Promise<> turn, AwaitTurn(options.timeout));
+  WEFT_ASSIGN_OR_RETURN(const Promise<> turn, AwaitTurn(options));
   std::vector<StepOutput> origins;
   std::unique_lock lock(mutex_);
   WEFT_RETURN_IF_ERROR(CheckWhole());
@@ -128,7 +130,8 @@ absl::Status Tape::Backward(const std::vector<Buffer>& roots,
 }
 
 absl::StatusOr<NamedBuffers> Tape::Gradients(SessionPrograms& session) {
-  WEFT_ASSIGN_OR_RETURN(Promise<> turn, AwaitTurn(absl::InfiniteDuration()));
+  WEFT_RETURN_IF_ERROR(session.placed().deployment->cluster()->origin().Check());
+  WEFT_ASSIGN_OR_RETURN(Promise<> turn, AwaitTurn({}));
   std::unique_lock lock(mutex_);
   WEFT_RETURN_IF_ERROR(CheckWhole());
   const auto entry = contents_.reached.find(&session);
@@ -145,6 +148,7 @@ absl::StatusOr<NamedBuffers> Tape::Gradients(SessionPrograms& session) {
 }
 
 void Tape::Release() {
+  if (origin_.is_inherited()) return;
   Contents released;  // Destroying it sends messages, which must wait until the lock is let go.
   std::lock_guard lock(mutex_);
   std::swap(released, contents_);

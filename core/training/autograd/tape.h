@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/base/fork.h"
 #include "core/training/autograd/backward_pass.h"
 #include "core/training/context_lease.h"
 
@@ -50,8 +51,9 @@ class Tape {
 
   // Backward and Gradients take turns, which fixes the order of the sums. A turn ends when the
   // promise is set or destroyed.
-  absl::StatusOr<Promise<>> AwaitTurn(absl::Duration timeout);
+  absl::StatusOr<Promise<>> AwaitTurn(const RunOptions& options);
 
+  const Origin origin_;
   const uint64_t id_ = NewContextId();
   mutable std::mutex mutex_;
   Contents contents_{.lease = std::make_shared<ContextLease>(id_)};

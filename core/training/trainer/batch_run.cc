@@ -66,7 +66,7 @@ absl::Status BatchRun::SendPasses(Dispatch& dispatch) {
 }
 
 void BatchRun::SendForward(Dispatch& dispatch, int stage, int micro_batch) {
-  for (int replica = 0; const Part& part : batch_.parts[micro_batch]) {
+  for (int replica = 0; const BatchPart& part : batch_.parts[micro_batch]) {
     Feeds feeds = part.feeds;
     if (part.labels) feeds.emplace(passes_.labels_input, part.labels);
     feeds.emplace(passes_.scale_input, Tensor::Scalar(static_cast<float>(part.weight)));

@@ -73,7 +73,7 @@ absl::StatusOr<Batch> CutBatch(const Model& model, const TrainerOptions& options
 
   Batch batch{.count = CountTerms(options, targets, rows)};
   for (int micro_batch = 0; micro_batch < micro_batches; ++micro_batch) {
-    std::vector<Part>& parts = batch.parts.emplace_back();
+    std::vector<BatchPart>& parts = batch.parts.emplace_back();
     for (int replica = 0; replica < replicas; ++replica) {
       const comm::Share own = comm::ShareOf(rows, replica, replicas);
       comm::Share share = comm::ShareOf(own.count, micro_batch, micro_batches);

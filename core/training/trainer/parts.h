@@ -11,7 +11,7 @@
 
 namespace weft::internal {
 
-struct Part {
+struct BatchPart {
   Feeds feeds;
   Tensor labels;  // Null for a model's own loss.
   // What the total of its loss counts for in the batch's mean, and so the scale of its gradients.
@@ -19,8 +19,8 @@ struct Part {
 };
 
 struct Batch {
-  std::vector<std::vector<Part>> parts;  // By micro-batch, then by replica.
-  int64_t count = 0;                     // As in Evaluation.
+  std::vector<std::vector<BatchPart>> parts;  // By micro-batch, then by replica.
+  int64_t count = 0;                          // As in Evaluation.
 };
 
 // A small batch makes fewer micro-batches than the options ask for, so no part is empty. A replica

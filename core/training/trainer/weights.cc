@@ -1,5 +1,6 @@
 #include "core/training/trainer/weights.h"
 
+#include <algorithm>
 #include <map>
 #include <utility>
 
@@ -13,6 +14,15 @@ constexpr char kCoefficients[] = "coefficients";
 
 // What a program calls an entry that is its input or output.
 std::string PortOf(size_t entry) { return absl::StrCat("entry ", entry); }
+
+// A pair that has lost one transport may find the next one broken too.
+constexpr int kMostTriesToShare = 8;
+
+// Not Await, which Ctrl-C ends: the caller must learn whether the change is whole.
+absl::Status AwaitWhole(const Future<>& change) {
+  change.WaitFor(absl::InfiniteDuration());
+  return change.Await();
+}
 
 }  // namespace
 
@@ -60,7 +70,7 @@ absl::StatusOr<Weights> Weights::Load(std::shared_ptr<const PlacedModel> placed,
   WEFT_ASSIGN_OR_RETURN(const ProgramPtr zeros, weights.LoadForEach(zero));
   WEFT_ASSIGN_OR_RETURN(Dispatch dispatch,
                         Dispatch::Begin(deployment, "making the optimizer's state", {}));
-  WEFT_RETURN_IF_ERROR(weights.Change(std::move(dispatch), *zeros, {}, /*shares=*/false));
+  WEFT_RETURN_IF_ERROR(AwaitWhole(weights.Change(std::move(dispatch), *zeros, {})));
   return weights;
 }
 
@@ -100,31 +110,49 @@ absl::StatusOr<ProgramPtr> Weights::LoadForEach(
   });
 }
 
-absl::Status Weights::Change(Dispatch dispatch, const LoadedProgram& program, const Feeds& feeds,
-                             bool shares, ContextLease* context) const {
+Future<> Weights::Change(Dispatch dispatch, const LoadedProgram& program, const Feeds& feeds,
+                         uint64_t name, ContextLease* context) const {
   for (int worker = 0; worker < deployment().cluster()->size(); ++worker) {
-    const int stage = worker % deployment().stages();
-    RunSpec share{.lane = 1};
-    if (!program.stages[stage].is_empty) {
-      RunSpec change{.name = deployment().epoch()->NewName()};
-      if (context != nullptr) {
-        context->Attach(change, placed_->deployment, worker, ContextLease::Role::kNeither);
-      }
-      dispatch.RunStage(program, worker, feeds, change);
-      share.after = {change.name};
+    if (program.stages[worker % deployment().stages()].is_empty) continue;
+    RunSpec change{.name = name};
+    if (context != nullptr) {
+      context->Attach(change, placed_->deployment, worker, ContextLease::Role::kNeither);
     }
-    if (shares && !share_->stages[stage].is_empty) dispatch.RunStage(*share_, worker, {}, share);
+    dispatch.RunStage(program, worker, feeds, change);
   }
-  // Not Await, which Ctrl-C ends: the caller must learn whether the change is whole.
-  const Future<> changed = dispatch.Seal();
-  changed.WaitFor(absl::InfiniteDuration());
-  return changed.Await();
+  return dispatch.Seal();
 }
 
+absl::Status Weights::ShareAfter(const Future<>& update, uint64_t& name,
+                                 absl::Duration timeout) const {
+  WEFT_ASSIGN_OR_RETURN(Dispatch dispatch, Dispatch::Begin(deployment(), "sharing tied parameters",
+                                                           {.timeout = timeout}));
+  dispatch.DependOn(update);
+  const RunSpec share{.name = deployment().epoch()->NewName(), .after = {name}};
+  name = share.name;
+  for (int replica = 0; replica < deployment().replicas(); ++replica) {
+    dispatch.Run(*share_, replica, {}, share);
+  }
+  return AwaitWhole(dispatch.Seal());
+}
+
+// An update moves no tensor that a broken transport could lose, but sharing does. So that has a
+// Dispatch of its own, whose failure does not stop the update half way, and which can be repeated.
 absl::Status Weights::Update(Dispatch dispatch, ContextLease& context,
-                             const UpdateSettings& settings) const {
+                             const UpdateSettings& settings, absl::Duration timeout) const {
   const Feeds feeds = {{kCoefficients, CoefficientsOf(optimizer_, settings)}};
-  return Change(std::move(dispatch), *update_, feeds, /*shares=*/true, &context);
+  uint64_t name = deployment().epoch()->NewName();
+  const Future<> update = Change(std::move(dispatch), *update_, feeds, name, &context);
+  if (std::ranges::all_of(share_->stages, &LoadedProgram::Signature::is_empty)) {
+    return AwaitWhole(update);
+  }
+  for (int tries = 1;; ++tries) {
+    absl::Status shared = ShareAfter(update, name, timeout);
+    WEFT_RETURN_IF_ERROR(AwaitWhole(update));
+    if (shared.ok() || absl::IsDeadlineExceeded(shared) || tries == kMostTriesToShare) {
+      return shared;
+    }
+  }
 }
 
 absl::StatusOr<std::vector<Buffer>> Weights::Read() const {
@@ -151,7 +179,7 @@ absl::Status Weights::Assign(size_t entry, const Tensor& tensor) const {
   WEFT_ASSIGN_OR_RETURN(
       Dispatch dispatch,
       Dispatch::Begin(deployment(), absl::StrCat("restoring \"", kept.key.name, "\""), {}));
-  return Change(std::move(dispatch), *program, {{PortOf(entry), tensor}}, /*shares=*/false);
+  return AwaitWhole(Change(std::move(dispatch), *program, {{PortOf(entry), tensor}}));
 }
 
 absl::Status Weights::ShareTied() const {

@@ -25,9 +25,10 @@ class Weights {
   // Each parameter, followed by its slots.
   const std::vector<CheckpointEntry>& entries() const { return entries_; }
 
-  // Applies the sums in `context`, as all of `dispatch`. Ctrl-C does not stop it.
-  absl::Status Update(Dispatch dispatch, ContextLease& context,
-                      const UpdateSettings& settings) const;
+  // Applies the sums in `context`, as all of `dispatch`, and refreshes the copies of tied
+  // parameters within `timeout`. Ctrl-C does not stop it.
+  absl::Status Update(Dispatch dispatch, ContextLease& context, const UpdateSettings& settings,
+                      absl::Duration timeout) const;
 
   // The first replica's tensors, by entry. While these live, an update cannot work in place.
   absl::StatusOr<std::vector<Buffer>> Read() const;
@@ -44,9 +45,11 @@ class Weights {
   void WriteUpdates(Writer& writer, int stage, std::span<const KeptTensor> sums) const;
   absl::StatusOr<ProgramPtr> LoadForEach(
       absl::FunctionRef<void(Writer&, size_t entry)> write) const;
-  // Runs `program` on every worker, and then refreshes the copies of tied parameters if `shares`.
-  absl::Status Change(Dispatch dispatch, const LoadedProgram& program, const Feeds& feeds,
-                      bool shares, ContextLease* context = nullptr) const;
+  // Runs `program` on every worker. `name` is as in RunSpec.
+  Future<> Change(Dispatch dispatch, const LoadedProgram& program, const Feeds& feeds,
+                  uint64_t name = 0, ContextLease* context = nullptr) const;
+  // Refreshes the copies after `update`. It follows the runs called `name`, and takes that over.
+  absl::Status ShareAfter(const Future<>& update, uint64_t& name, absl::Duration timeout) const;
 
   std::shared_ptr<const PlacedModel> placed_;
   Optimizer optimizer_;

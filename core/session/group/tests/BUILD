@@ -2,6 +2,7 @@ cc_library(
     name = "ranks",
     testonly = True,
     hdrs = ["ranks.h"],
+    visibility = ["//core/session:__subpackages__"],
     deps = [
         "//core/base:future",
         "//core/comm:test_cluster",
