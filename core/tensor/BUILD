@@ -28,6 +28,7 @@ cc_library(
     name = "memory_pool",
     srcs = ["memory_pool.cc"],
     hdrs = ["memory_pool.h"],
+    implementation_deps = ["//core/base:fork"],
     deps = [":tensor"],
 )
 

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/base/fork.h"
 #include "core/base/status.h"
 #include "core/base/units.h"
 
@@ -155,6 +156,7 @@ class MemoryPool::Shelves {
   }
 
   void Return(std::unique_ptr<Block> block) {
+    if (origin_.is_inherited()) return;  // Another thread may have had the lock at the fork.
     std::lock_guard lock(mutex_);
     stats_.bytes_in_use -= block->size();
     block_bytes_ -= block->size();
@@ -178,6 +180,7 @@ class MemoryPool::Shelves {
     return evicted;
   }
 
+  const internal::Origin origin_;
   const uint64_t limit_;
   std::mutex mutex_;
   std::array<Shelf, kClassCount> shelves_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "core/base/fork.h"
 #include "core/base/status.h"
 #include "core/graph/collective_ops.h"
 #include "core/session/client/session_delegate.h"
@@ -101,7 +102,7 @@ Context::Scope::~Scope() {
   std::erase(entry_->stack->tapes, &entry_->tape);
 }
 
-Context::Context() : state_(std::make_shared<State>()) {}
+Context::Context() : state_(internal::MakeForkSafe<State>()) {}
 
 std::optional<Context> Context::Current() {
   const std::shared_ptr<internal::Tape> tape = ScopeStack::Current();

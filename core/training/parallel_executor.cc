@@ -5,6 +5,7 @@
 #include <span>
 #include <string_view>
 
+#include "core/base/fork.h"
 #include "core/base/status.h"
 #include "core/comm/collectives/collectives.h"
 #include "core/session/lockstep.h"
@@ -94,7 +95,7 @@ absl::StatusOr<ParallelExecutor> ParallelExecutor::Create(const Model& model,
   if (each.replicas == 0) each.replicas = cluster.size();
   WEFT_ASSIGN_OR_RETURN(internal::Lockstep session,
                         internal::Lockstep::Create(model, cluster, each));
-  return ParallelExecutor(std::make_shared<const State>(
+  return ParallelExecutor(internal::MakeForkSafe<State>(
       std::move(session), each.replicas, options.shared_inputs, options.shared_outputs));
 }
 

@@ -80,6 +80,8 @@ Status SharedMemory::Import(const Descriptor& file, uint64_t size, SharedMemory*
 Status SharedMemory::Map(int file, uint64_t size, int protection) {
   void* data = mmap(nullptr, size, protection, MAP_SHARED, file, 0);
   if (data == MAP_FAILED) return SystemError("map shared memory");
+  // A forked child would otherwise see, and could change, what this process and its peers exchange.
+  madvise(data, size, MADV_DONTFORK);
   data_ = static_cast<std::byte*>(data);
   size_ = size;
   return {};

@@ -43,6 +43,7 @@ cc_binary(
     visibility = ["//python:__pkg__"],
     deps = [
         ":gil",
+        "//core/base:fork",
         "//core/session/group",
     ],
 )

@@ -12,13 +12,13 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
-#include <memory>
 #include <optional>
-#include <tuple>
+#include <string>
 #include <type_traits>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "core/base/fork.h"
 #include "core/tensorweft.h"
 #include "python/binding/errors.h"
 #include "python/binding/gil.h"
@@ -51,33 +51,24 @@ namespace weft::python {
 
 namespace nb = nanobind;
 
-// Holds an object that needs the library's threads. A forked child has none of them and shares the
-// parent's sockets, so it may neither use the object nor destroy it.
+// Holds an object that needs the library's threads. In a forked child every use of it raises, even
+// one that has no Status to return in C++.
 template <typename T>
 class Handle {
  public:
-  explicit Handle(T value) : value_(std::make_unique<T>(std::move(value))) {}
-  Handle(Handle&&) noexcept = default;
-  Handle& operator=(Handle&&) = delete;
-  ~Handle() {
-    if (is_inherited()) std::ignore = value_.release();
-  }
+  explicit Handle(T value) : value_(std::move(value)) {}
 
-  bool is_inherited() const { return generation_ != ForkGeneration(); }
+  bool is_inherited() const { return origin_.is_inherited(); }
 
   // Needs the GIL.
   const T& get() const {
-    if (is_inherited()) {
-      Throw(absl::FailedPreconditionError(
-          "this object was made before the process forked, and only the parent may use it; start "
-          "processes with multiprocessing's \"spawn\" method or with `weft launch`"));
-    }
-    return *value_;
+    if (is_inherited()) Throw(origin_.Check());
+    return value_;
   }
 
  private:
-  std::unique_ptr<T> value_;
-  int generation_ = ForkGeneration();
+  T value_;
+  internal::Origin origin_;
 };
 
 template <typename T>
@@ -95,6 +86,16 @@ void CloseUnlessInherited(const Handle<T>& handle) {
     return absl::OkStatus();
   });
 }
+
+// Calls `create` without the GIL: with the cluster, or with no argument if that is None.
+template <typename Create>
+auto CreateOn(const Handle<Cluster>* cluster, Create create) {
+  const Cluster* workers = cluster != nullptr ? &cluster->get() : nullptr;
+  return Handle(CallForValue([&] { return workers != nullptr ? create(*workers) : create(); }));
+}
+
+// Python passes paths as bytes, since a file's name need not be text.
+inline std::string ToPath(const nb::bytes& path) { return {path.c_str(), path.size()}; }
 
 // An operation in flight. Its result is a null Tensor if it has none to give.
 using Pending = Handle<Future<Tensor>>;

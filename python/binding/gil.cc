@@ -23,7 +23,6 @@ constexpr absl::Duration kExitPatience = absl::Seconds(10);
 
 std::atomic<bool> exit_begun = false;
 std::atomic<int> calls_in_process = 0;
-int fork_generation = 0;
 thread_local int calls_on_thread = 0;
 thread_local bool runs_the_exit = false;
 
@@ -102,13 +101,8 @@ void InstallWaitHook() {
   static auto* const hook = new GilHook(setting == nullptr || std::string_view(setting) != "0");
   SetWaitHook(hook);
   // The other threads do not exist in the child.
-  pthread_atfork(nullptr, nullptr, [] {
-    calls_in_process = calls_on_thread;
-    ++fork_generation;
-  });
+  pthread_atfork(nullptr, nullptr, [] { calls_in_process = calls_on_thread; });
 }
-
-int ForkGeneration() { return fork_generation; }
 
 void Call(absl::FunctionRef<absl::Status()> work) {
   ThrowIfMustExit();

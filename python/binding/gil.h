@@ -18,10 +18,6 @@ namespace weft::python {
 // Installs the wait hook. WEFT_RELEASE_GIL=0 makes it keep the GIL.
 void InstallWaitHook();
 
-// How many forks lie between this process and the one that loaded the module. Unlike getpid, it
-// takes no system call.
-int ForkGeneration();
-
 // Runs `work`, which must touch no Python object, without the GIL. Signal handlers run while it
 // waits. Throws what a handler raised, or else the error that `work` returned.
 void Call(absl::FunctionRef<absl::Status()> work);

@@ -89,8 +89,7 @@ void BindModel(nb::module_& module) {
       .def_static(
           "load",
           [](const nb::bytes& path) {
-            const std::string name(path.c_str(), path.size());
-            return CallForValue([&] { return Model::Load(name); });
+            return CallForValue([file = ToPath(path)] { return Model::Load(file); });
           },
           "path"_a)
       .def_static(
@@ -169,11 +168,9 @@ void BindSession(nb::module_& module) {
       .def_static(
           "create",
           [](const Model& model, const Handle<Cluster>* cluster, const SessionOptions& options) {
-            const Cluster* workers = cluster != nullptr ? &cluster->get() : nullptr;
-            return Self(CallForValue([&] {
-              return workers != nullptr ? Session::Create(model, *workers, options)
-                                        : Session::Create(model, options);
-            }));
+            return CreateOn(cluster, [&](const auto&... workers) {
+              return Session::Create(model, workers..., options);
+            });
           },
           "model"_a, "cluster"_a.none(), "options"_a)
       .def_prop_ro("cluster", [](const Self& self) { return Handle(self.get().cluster()); })

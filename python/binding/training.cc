@@ -14,8 +14,6 @@ absl::StatusOr<Tensors> AllOwned(absl::StatusOr<Tensors> tensors) {
   return tensors;
 }
 
-std::string ToPath(const nb::bytes& path) { return {path.c_str(), path.size()}; }
-
 void BindParameters(nb::module_& module) {
   nb::class_<ParameterOptions>(module, "ParameterOptions")
       .def(nb::init<>())
@@ -52,11 +50,9 @@ void BindAutograd(nb::module_& module) {
       "create_trainable_session",
       [](const Model& model, const Handle<Cluster>* cluster, const SessionOptions& options,
          const ParameterOptions& parameters) {
-        const Cluster* workers = cluster != nullptr ? &cluster->get() : nullptr;
-        return Handle(CallForValue([&] {
-          return workers != nullptr ? autograd::CreateSession(model, *workers, options, parameters)
-                                    : autograd::CreateSession(model, options, parameters);
-        }));
+        return CreateOn(cluster, [&](const auto&... workers) {
+          return autograd::CreateSession(model, workers..., options, parameters);
+        });
       },
       "model"_a, "cluster"_a.none(), "options"_a, "parameters"_a);
 
@@ -163,11 +159,9 @@ void BindTrainer(nb::module_& module) {
   type.def_static(
           "create",
           [](const Model& model, const Handle<Cluster>* cluster, const TrainerOptions& options) {
-            const Cluster* workers = cluster != nullptr ? &cluster->get() : nullptr;
-            return Self(CallForValue([&] {
-              return workers != nullptr ? Trainer::Create(model, *workers, options)
-                                        : Trainer::Create(model, options);
-            }));
+            return CreateOn(cluster, [&](const auto&... workers) {
+              return Trainer::Create(model, workers..., options);
+            });
           },
           "model"_a, "cluster"_a.none(), "options"_a)
       .def_prop_ro("cluster", [](const Self& self) { return Handle(self.get().cluster()); })

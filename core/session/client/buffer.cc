@@ -45,7 +45,7 @@ absl::StatusOr<Epoch::Operation> RemoteValue::BeginReading(const Epoch::Options&
 std::shared_ptr<RemoteValue> RemoteValue::ResultOf(Epoch::Operation& operation, int worker,
                                                    uint64_t name) const {
   const Future<Replies> result = operation.Seal();
-  return std::make_shared<RemoteValue>(
+  return MakeForkSafe<RemoteValue>(
       Producer{producer_.cluster, producer_.epoch, result, StatusOf(result, *producer_.epoch)},
       worker, name);
 }
@@ -108,12 +108,21 @@ Future<Tensor> RemoteValue::Fetch(Epoch::Options options) const {
 
 namespace {
 
+absl::Status CheckOrigin(const internal::RemoteValue& value) {
+  return value.producer().cluster->origin().Check();
+}
+
 absl::StatusOr<protocol::BufferType> AwaitType(const internal::RemoteValue& value) {
+  WEFT_RETURN_IF_ERROR(CheckOrigin(value));
   const internal::RemoteValue::Producer& producer = value.producer();
   WEFT_ASSIGN_OR_RETURN(const internal::Replies replies, producer.result.Await());
   for (const auto& [worker, reply] : *replies) {
     for (const protocol::BufferType& type : reply.buffers()) {
-      if (type.buffer() == value.name() && DTypeFromNumber(type.dtype())) return type;
+      const std::optional<DType> dtype = DTypeFromNumber(type.dtype());
+      if (type.buffer() == value.name() && dtype &&
+          ByteSize(*dtype, Shape(type.shape().begin(), type.shape().end())).ok()) {
+        return type;
+      }
     }
   }
   return absl::InternalError("the worker did not describe the buffer");
@@ -146,7 +155,10 @@ absl::StatusOr<protocol::Slice> Encode(const std::vector<Buffer::Index>& indices
 
 int Buffer::worker() const { return value_->worker(); }
 
-Future<> Buffer::ready() const { return value_->producer().status; }
+Future<> Buffer::ready() const {
+  if (absl::Status origin = CheckOrigin(*value_); !origin.ok()) return Future<>(std::move(origin));
+  return value_->producer().status;
+}
 
 absl::StatusOr<DType> Buffer::dtype() const {
   WEFT_ASSIGN_OR_RETURN(const protocol::BufferType type, AwaitType(*value_));
@@ -159,6 +171,7 @@ absl::StatusOr<Shape> Buffer::shape() const {
 }
 
 absl::StatusOr<Buffer> Buffer::Slice(const std::vector<Index>& indices) const {
+  WEFT_RETURN_IF_ERROR(CheckOrigin(*value_));
   // Each names an axis of this value or of the result, but for an ellipsis.
   if (indices.size() > (2 * kMaxRank) + 1) {
     return InvalidArgument("no Buffer can take ", indices.size(), " indices");
@@ -168,7 +181,10 @@ absl::StatusOr<Buffer> Buffer::Slice(const std::vector<Index>& indices) const {
   return Buffer(std::move(part));
 }
 
-Future<Tensor> Buffer::TransferFromServerAsync() const { return value_->Fetch({}); }
+Future<Tensor> Buffer::TransferFromServerAsync() const {
+  if (absl::Status origin = CheckOrigin(*value_); !origin.ok()) return Future<Tensor>(origin);
+  return value_->Fetch({});
+}
 
 absl::StatusOr<Tensor> Buffer::TransferFromServer() const {
   return TransferFromServerAsync().Await();

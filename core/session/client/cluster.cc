@@ -5,6 +5,7 @@
 #include "core/base/status.h"
 #include "core/base/topology.h"
 #include "core/executor/device_registry.h"
+#include "core/session/access.h"
 #include "core/session/client/remote_value.h"
 #include "core/session/server/start_worker.h"
 #include "core/transport/registry.h"
@@ -90,6 +91,7 @@ absl::StatusOr<Cluster> Cluster::InProcess(int workers, ClusterOptions options) 
 
 absl::StatusOr<Cluster> Cluster::Local(int workers, ClusterOptions options) {
   WEFT_RETURN_IF_ERROR(Check(workers, options));
+  WEFT_RETURN_IF_ERROR(internal::AddTlsFiles(options.credentials, options.settings));
   ClusterState::Workers started;
   WEFT_ASSIGN_OR_RETURN(started.processes, internal::LocalWorkers::Start({
                                                .count = workers,
@@ -130,7 +132,7 @@ absl::StatusOr<Buffer> Cluster::TransferToServer(Tensor tensor, int worker) cons
   operation.Request(worker, std::move(request));
   operation.Send(worker, /*key=*/0, std::move(tensor));
   const Future<internal::Replies> result = operation.Seal();
-  return Buffer(std::make_shared<internal::RemoteValue>(
+  return Buffer(internal::MakeForkSafe<internal::RemoteValue>(
       internal::RemoteValue::Producer{state_, epoch, result, internal::StatusOf(result, *epoch)},
       worker, name));
 }

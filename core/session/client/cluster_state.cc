@@ -5,7 +5,8 @@
 
 #include "core/base/status.h"
 #include "core/base/wait_hook.h"
-#include "core/session/server/start_worker.h"
+#include "core/session/access.h"
+#include "core/session/patience.h"
 
 namespace weft::internal {
 namespace {
@@ -21,6 +22,7 @@ std::vector<std::string> AddressesOf(const ClusterState::Workers& workers) {
 
 // Closing joins the threads that run callbacks, so one of them cannot do it.
 void DestroyOffCallbackThreads(ClusterState* state) {
+  if (state->origin().is_inherited()) return;
   if (InEpochCallback()) {
     std::thread([state] { delete state; }).detach();
   } else {
@@ -33,20 +35,29 @@ void DestroyOffCallbackThreads(ClusterState* state) {
 
 absl::StatusOr<std::shared_ptr<ClusterState>> ClusterState::Create(ClusterOptions options,
                                                                    comm::HostOptions host_options,
-                                                                   Workers workers) {
-  host_options.settings = options.settings;
+                                                                   Workers workers,
+                                                                   size_t inline_bytes) {
+  Access access{.settings = options.settings};
+  if (workers.processes != nullptr) {
+    access.token = workers.processes->token();
+  } else if (workers.threads.empty()) {
+    WEFT_ASSIGN_OR_RETURN(access, Access::Resolve(options.credentials, options.settings));
+  }
+  host_options.token = std::move(access.token);
+  host_options.settings = std::move(access.settings);
   host_options.patience = StepPatience();
   WEFT_ASSIGN_OR_RETURN(auto host, comm::Host::Create(std::move(host_options)));
   std::shared_ptr<ClusterState> state(
-      new ClusterState(std::move(options), std::move(host), std::move(workers)),
+      new ClusterState(std::move(options), std::move(host), std::move(workers), inline_bytes),
       DestroyOffCallbackThreads);
   WEFT_RETURN_IF_ERROR(state->LiveEpoch().status());
   return state;
 }
 
 ClusterState::ClusterState(ClusterOptions options, std::shared_ptr<comm::Host> host,
-                           Workers workers)
+                           Workers workers, size_t inline_bytes)
     : options_(std::move(options)),
+      inline_bytes_(inline_bytes),
       workers_(std::move(workers)),
       host_(std::move(host)),
       addresses_(AddressesOf(workers_)),
@@ -60,6 +71,7 @@ std::vector<std::string> ClusterState::addresses() const {
 }
 
 absl::StatusOr<std::shared_ptr<Epoch>> ClusterState::LiveEpoch() {
+  WEFT_RETURN_IF_ERROR(origin_.Check());
   const BlockingLock lifecycle(lifecycle_mutex_);
   if (host_ == nullptr) return Closed();
   if (epoch_ != nullptr) {
@@ -70,6 +82,7 @@ absl::StatusOr<std::shared_ptr<Epoch>> ClusterState::LiveEpoch() {
       .addresses = AddressesOf(workers_),
       .transports = options_.transports,
       .window = options_.window,
+      .inline_bytes = inline_bytes_,
       .connect_timeout = options_.connect_timeout,
       .peer_timeout = options_.peer_timeout,
   };
@@ -105,6 +118,7 @@ absl::StatusOr<std::vector<protocol::WorkerReport>> ClusterState::AskForReports(
 }
 
 void ClusterState::Close() {
+  if (origin_.is_inherited()) return;
   const BlockingScope scope;
   std::unique_lock lifecycle(lifecycle_mutex_);
   std::unique_lock lock(mutex_);

@@ -4,8 +4,10 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "core/base/fork.h"
 #include "core/base/timer.h"
 #include "core/comm/host.h"
 #include "core/session/client/epoch.h"
@@ -28,12 +30,15 @@ class ClusterState {
   };
 
   // Connects to the workers.
-  static absl::StatusOr<std::shared_ptr<ClusterState>> Create(ClusterOptions options,
-                                                              comm::HostOptions host,
-                                                              Workers workers);
+  static absl::StatusOr<std::shared_ptr<ClusterState>> Create(
+      ClusterOptions options, comm::HostOptions host, Workers workers,
+      size_t inline_bytes = comm::GroupOptions().inline_bytes);
+  // For the simulation, whose Hosts have transports of its own.
+  static Cluster Handle(std::shared_ptr<ClusterState> state) { return Cluster(std::move(state)); }
   ~ClusterState();
 
   const ClusterOptions& options() const { return options_; }
+  const Origin& origin() const { return origin_; }
   int size() const { return size_; }
   std::vector<std::string> addresses() const;
   // For fetched tensors.
@@ -52,9 +57,12 @@ class ClusterState {
   void Close();
 
  private:
-  ClusterState(ClusterOptions options, std::shared_ptr<comm::Host> host, Workers workers);
+  ClusterState(ClusterOptions options, std::shared_ptr<comm::Host> host, Workers workers,
+               size_t inline_bytes);
 
+  const Origin origin_;
   const ClusterOptions options_;
+  const size_t inline_bytes_;
   const std::shared_ptr<MemoryPool> memory_ = std::make_shared<MemoryPool>();
   Timer timer_;
 

@@ -123,6 +123,7 @@ absl::StatusOr<Dispatch> Session::State::Begin(std::span<const Feeds> feeds,
 
 absl::StatusOr<std::vector<Buffer>> Session::State::Start(std::span<const Feeds> feeds,
                                                           const RunOptions& options) {
+  WEFT_RETURN_IF_ERROR(deployment->cluster()->origin().Check());
   // First, so that the ranks stay in order even if this one refuses its feeds.
   const uint64_t place = group != nullptr ? group->TakePlace() : 0;
   absl::StatusOr<Dispatch> begun = Begin(feeds, options);
@@ -185,6 +186,7 @@ absl::StatusOr<std::vector<Tensor>> Session::Run(const Feeds& feeds,
 }
 
 absl::StatusOr<std::vector<EdgeStats>> Session::edge_stats() const {
+  WEFT_RETURN_IF_ERROR(state_->deployment->cluster()->origin().Check());
   std::vector<EdgeStats> all;
   for (const internal::ProgramPtr& program :
        state_->delegate != nullptr ? state_->delegate->programs() : std::vector{state_->program}) {

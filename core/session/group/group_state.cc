@@ -53,13 +53,17 @@ Group GroupState::OfAllRanks(std::shared_ptr<Membership> membership) {
       std::shared_ptr<GroupState>(new GroupState(std::move(membership), std::move(ranks), 0)));
 }
 
+const Origin& GroupState::origin() const { return membership_->origin(); }
+
+Traffic& GroupState::traffic() const { return membership_->traffic(); }
+
 absl::Status GroupState::CheckOpen() const {
   if (!closed_) return absl::OkStatus();
-  return absl::CancelledError(membership_->traffic().group().Describe(ranks_[rank_]) +
-                              " closed the subgroup");
+  return absl::CancelledError(traffic().group().Describe(ranks_[rank_]) + " closed the subgroup");
 }
 
 absl::StatusOr<Transfer> GroupState::Next(Direction direction, int peer, std::string_view key) {
+  WEFT_RETURN_IF_ERROR(origin().Check());
   const bool sends = direction == Direction::kSend;
   if (peer < 0 || peer >= size()) {
     return InvalidArgument("there is no rank ", peer, " in a group of ", size());
@@ -96,48 +100,51 @@ absl::StatusOr<Transfer> GroupState::NextRecv(int from, std::string_view key, co
 
 absl::Status GroupState::Send(const Tensor& tensor, int to, std::string_view key) {
   WEFT_ASSIGN_OR_RETURN(const Transfer transfer, NextSend(tensor, to, key));
-  return membership_->traffic().Send(transfer, tensor);
+  return traffic().Send(transfer, tensor);
 }
 
 Future<> GroupState::SendAsync(Tensor tensor, int to, std::string_view key) {
   const absl::StatusOr<Transfer> transfer = NextSend(tensor, to, key);
   if (!transfer.ok()) return Future<>(transfer.status());
-  return membership_->traffic().SendAsync(*transfer, std::move(tensor));
+  return traffic().SendAsync(*transfer, std::move(tensor));
 }
 
 Future<Tensor> GroupState::RecvAsync(int from, std::string_view key, Tensor out) {
-  const absl::StatusOr<Transfer> transfer = NextRecv(from, key, out);
+  absl::StatusOr<Transfer> transfer = NextRecv(from, key, out);
   if (!transfer.ok()) return Future<Tensor>(transfer.status());
-  return membership_->traffic().RecvAsync(*transfer, std::move(out));
+  return traffic().RecvAsync(*std::move(transfer), std::move(out));
 }
 
 absl::StatusOr<Tensor> GroupState::Recv(int from, std::string_view key, Tensor out) {
-  WEFT_ASSIGN_OR_RETURN(const Transfer transfer, NextRecv(from, key, out));
-  Traffic& traffic = membership_->traffic();
-  const Future<Tensor> received = traffic.RecvAsync(transfer, std::move(out));
+  WEFT_ASSIGN_OR_RETURN(Transfer transfer, NextRecv(from, key, out));
+  const int peer = transfer.peer;
+  const comm::Key place = transfer.key;
+  const Future<Tensor> received = traffic().RecvAsync(std::move(transfer), std::move(out));
   absl::StatusOr<Tensor> result = received.Await();
   // If the wait was interrupted, the tensor is left for the next receive.
-  if (!received.is_ready() &&
-      traffic.group().CancelRecv(transfer.peer, transfer.key, result.status())) {
+  if (!received.is_ready() && traffic().group().CancelRecv(peer, place, result.status())) {
     std::lock_guard lock(mutex_);
-    abandoned_.emplace(transfer.key.step, transfer.key.id);
+    abandoned_.emplace(place.step, place.id);
   }
   return result;
 }
 
-std::weak_ptr<Driver> GroupState::driver() const { return membership_->traffic().driver(); }
+std::weak_ptr<Driver> GroupState::driver() const { return traffic().driver(); }
 
 void GroupState::StartCollective(comm::CollectiveCall call, comm::RecvCallback done) {
+  if (origin().is_inherited()) return done(origin().Check());
   call.ranks = ranks_;
   call.refusal.Update(CheckOpen());
-  membership_->traffic().StartCollective(scope_, std::move(call), std::move(done));
+  traffic().StartCollective(scope_, std::move(call), std::move(done));
 }
 
 void GroupState::AbortStep(uint64_t step, const absl::Status& cause) {
-  membership_->traffic().AbortStep(ranks_, step, cause);
+  if (origin().is_inherited()) return;
+  traffic().AbortStep(ranks_, step, cause);
 }
 
 absl::StatusOr<Group> GroupState::Subgroup(const std::vector<int>& ranks) {
+  WEFT_RETURN_IF_ERROR(origin().Check());
   WEFT_RETURN_IF_ERROR(CheckOpen());
   std::vector<int> members;
   for (const int rank : ranks) {
@@ -162,12 +169,12 @@ absl::StatusOr<Group> GroupState::Subgroup(const std::vector<int>& ranks) {
 
 void GroupState::Close() {
   if (scope_ == 0) return membership_->Close();
-  if (membership_->is_inherited()) return;
+  if (origin().is_inherited()) return;
   std::unique_lock lock(mutex_);
   if (closed_.exchange(true)) return;
   const Closure closure{steps_, counts_};
   lock.unlock();
-  membership_->traffic().CloseSubgroup(scope_, ranks_, closure);
+  traffic().CloseSubgroup(scope_, ranks_, closure);
 }
 
 }  // namespace weft::internal

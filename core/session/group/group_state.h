@@ -12,12 +12,14 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "core/base/fork.h"
 #include "core/comm/collectives/collectives.h"
 #include "core/session/group.h"
 
 namespace weft::internal {
 
 class Membership;
+class Traffic;
 struct Transfer;
 
 // What a Group's handles share: some of a Membership's ranks, and the numbering of their keys and
@@ -33,6 +35,9 @@ class GroupState {
 
   int rank() const { return rank_; }
   int size() const { return static_cast<int>(ranks_.size()); }
+  const Origin& origin() const;
+  // Of the whole Group.
+  Traffic& traffic() const;
 
   // See Group.
   absl::Status Send(const Tensor& tensor, int to, std::string_view key);

@@ -1,7 +1,5 @@
 #include "core/session/group/membership.h"
 
-#include <unistd.h>
-
 #include <atomic>
 #include <cstdlib>
 #include <thread>
@@ -25,7 +23,7 @@ class ExitList {
   static ExitList& Get() {
     static std::atomic<ExitList*> current = nullptr;
     ExitList* list = current;
-    while (list == nullptr || list->process_ != getpid()) {
+    while (list == nullptr || list->origin_.is_inherited()) {
       std::unique_ptr<ExitList> fresh(new ExitList(list));
       if (current.compare_exchange_strong(list, fresh.get())) return *fresh.release();
     }
@@ -54,14 +52,14 @@ class ExitList {
     for (const auto& membership : open) membership->Close();
   }
 
-  const pid_t process_ = getpid();
+  const Origin origin_;
   [[maybe_unused]] const ExitList* const inherited_;  // So that a leak checker can reach it.
   std::mutex mutex_;
   std::vector<std::shared_ptr<Membership>> open_;
 };
 
 void OnLastHandle(const std::shared_ptr<Membership>& membership) {
-  if (membership->is_inherited()) return;
+  if (membership->origin().is_inherited()) return;
   // Closing joins the threads that run callbacks, so one of them cannot do it.
   if (InGroupCallback()) return std::thread(OnLastHandle, membership).detach();
   membership->Close();
@@ -71,7 +69,7 @@ void OnLastHandle(const std::shared_ptr<Membership>& membership) {
 }  // namespace
 
 Membership::Membership(std::unique_ptr<comm::Host> host, std::shared_ptr<Traffic> traffic)
-    : process_(getpid()), traffic_(std::move(traffic)), host_(std::move(host)) {}
+    : traffic_(std::move(traffic)), host_(std::move(host)) {}
 
 std::shared_ptr<Membership> Membership::Create(std::unique_ptr<comm::Host> host,
                                                std::shared_ptr<Traffic> traffic) {
@@ -80,10 +78,8 @@ std::shared_ptr<Membership> Membership::Create(std::unique_ptr<comm::Host> host,
   return {owner.get(), [owner](Membership*) { OnLastHandle(owner); }};
 }
 
-bool Membership::is_inherited() const { return getpid() != process_; }
-
 void Membership::Close() {
-  if (is_inherited()) return;
+  if (origin_.is_inherited()) return;
   traffic_->Leave();
   if (InGroupCallback()) return;
 

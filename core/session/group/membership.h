@@ -1,11 +1,10 @@
 #ifndef CORE_SESSION_GROUP_MEMBERSHIP_H_
 #define CORE_SESSION_GROUP_MEMBERSHIP_H_
 
-#include <sys/types.h>
-
 #include <memory>
 #include <mutex>
 
+#include "core/base/fork.h"
 #include "core/comm/host.h"
 #include "core/session/group/traffic.h"
 
@@ -21,9 +20,7 @@ class Membership {
                                             std::shared_ptr<Traffic> traffic);
 
   Traffic& traffic() const { return *traffic_; }
-
-  // Whether this process is a fork of the one that joined, and so has none of its threads.
-  bool is_inherited() const;
+  const Origin& origin() const { return origin_; }
 
   // Returns once the other ranks have what was sent to them, and the Host is gone. In a callback,
   // it only starts that.
@@ -32,7 +29,7 @@ class Membership {
  private:
   Membership(std::unique_ptr<comm::Host> host, std::shared_ptr<Traffic> traffic);
 
-  const pid_t process_;
+  const Origin origin_;
   const std::shared_ptr<Traffic> traffic_;
 
   std::mutex closing_mutex_;  // A BlockingLock.
