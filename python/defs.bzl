@@ -40,21 +40,23 @@ python_package = rule(
     },
 )
 
-def weft_pytest(name, srcs, data = [], **kwargs):
+def weft_pytest(name, srcs, data = [], in_guest = False, **kwargs):
     """Runs pytest on `srcs`, with the interpreter that the package is built for.
 
     Args:
       name: The test's name.
       srcs: The files that hold the tests.
       data: What else they read or import.
+      in_guest: Whether to run them in the Soft-RoCE guest.
       **kwargs: Attributes of the test, such as `size`.
     """
+    guest = [Label("//tools/softroce:scripts")] if in_guest else []
     native.sh_test(
         name = name,
         srcs = [Label("//python:pytest.sh")],
-        args = [INTERPRETER] + ["$(rootpath {})".format(src) for src in srcs],
-        data = srcs + data + [Label("//python:package")],
+        args = (["--in-guest"] if in_guest else []) + [INTERPRETER] + ["$(rootpath {})".format(src) for src in srcs],
+        data = srcs + data + guest + [Label("//python:package")],
         # A stock interpreter cannot load a module that was built for a sanitizer.
-        tags = ["noasan", "notsan"],
+        tags = ["noasan", "notsan"] + (["cpu:2"] if in_guest else []),
         **kwargs
     )

@@ -25,7 +25,8 @@ INSTANTIATE_TEST_SUITE_P(Threads, TrainerFailureTest,
 class TrainerProcessTest : public ClusterTest {};
 
 INSTANTIATE_TEST_SUITE_P(Processes, TrainerProcessTest,
-                         ::testing::Values(ClusterKind{true, "shm"}, ClusterKind{true, "grpc"}),
+                         ::testing::Values(ClusterKind{true, "shm"}, ClusterKind{true, "tcp"},
+                                           ClusterKind{true, "grpc"}),
                          ::testing::PrintToStringParamName());
 
 const NetOptions kTwoStages = {.stages = {0, 1, 1}};

@@ -1,4 +1,5 @@
 load("//plugins/cuda/double:defs.bzl", "CUDA_DOUBLE_DATA", "CUDA_DOUBLE_ENV")
+load("//plugins/nccl/double:defs.bzl", "NCCL_DOUBLE_DATA", "NCCL_DOUBLE_ENV")
 load("//python:defs.bzl", "weft_pytest")
 
 SUPPORT = [
@@ -45,6 +46,44 @@ weft_pytest(
 
 weft_pytest(
     name = "ranks_test",
-    srcs = ["ranks_test.py"],
+    srcs = [
+        "access_test.py",
+        "ranks_test.py",
+    ],
     data = SUPPORT + ["//examples/python"],
+)
+
+weft_pytest(
+    name = "scenarios_test",
+    srcs = [
+        "addresses_test.py",
+        "fork_test.py",
+        "scenarios_test.py",
+    ],
+    data = SUPPORT,
+)
+
+weft_pytest(
+    name = "nccl_test",
+    srcs = [
+        "hardware_test.py",
+        "scenarios_test.py",
+    ],
+    data = SUPPORT + NCCL_DOUBLE_DATA,
+    env = NCCL_DOUBLE_ENV | {"TEST_TRANSPORTS": "nccl"},
+)
+
+weft_pytest(
+    name = "gdr_test",
+    size = "large",
+    srcs = [
+        "hardware_test.py",
+        "scenarios_test.py",
+    ],
+    data = SUPPORT,
+    env = {
+        "TEST_TRANSPORTS": "gdr",
+        "WEFT_GDR_TIMEOUT_MS": "30000",
+    },
+    in_guest = True,
 )

@@ -10,7 +10,7 @@ import tensorweft as tw
 sys.path.append(str(Path(__file__).parent))
 
 
-@pytest.fixture(scope="module", params=["inproc", "shm", "grpc"])
+@pytest.fixture(scope="module", params=["inproc", "shm", "tcp", "grpc"])
 def cluster(request: pytest.FixtureRequest) -> Iterator[tw.Cluster]:
     """Two workers, on each transport."""
     start = tw.Cluster.in_process if request.param == "inproc" else tw.Cluster.local

@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 from layouts import BEYOND_DLPACK, LAYOUTS, WRITABLE_LAYOUTS
 from numpy.testing import assert_allclose, assert_array_equal
-from support import PATIENCE, Foreign, on_threads
+from support import PATIENCE, TRANSPORTS, Foreign, on_threads
 
 import tensorweft as tw
 
-TRANSPORTS = ["shm", "tcp", "grpc"]
 REDUCTIONS = {"sum": np.sum, "mean": np.mean, "min": np.min, "max": np.max, "product": np.prod}
 # Fewer rows than ranks, and primes on either side of the switch between algorithms.
 SHAPES = [(0,), (1,), (7, 3), (1009,), (100_003, 3)]

@@ -3,11 +3,13 @@
 import signal
 
 import pytest
-from support import Program, eventually, state_of
+from support import TRANSPORTS, Program, eventually, state_of
 
 # A step that cannot end until the worker gets SIGCONT.
 FROZEN_STEP = """
-    cluster = tw.Cluster.local(1, connect_timeout=600, peer_timeout=600, max_steps_in_flight=2)
+    cluster = tw.Cluster.local(
+        1, transports=transports, connect_timeout=600, peer_timeout=600, max_steps_in_flight=2
+    )
     session = tw.Session(models.identity(), cluster)
     x = np.arange(1 << 20, dtype=np.float32)
     worker = support.freeze(cluster)
@@ -18,7 +20,7 @@ FROZEN_STEP = """
 
 # A step that cannot end until the other rank has run it too.
 COLLECTIVE_STEP = """
-    groups = tw.Group.local(2, peer_timeout=600)
+    groups = tw.Group.local(2, transports=transports, peer_timeout=600)
     first, other = (tw.Session(models.all_reduce(), group=group) for group in groups)
     x = np.arange(100, dtype=np.float32)
     (buffer,) = first.run_async(None, {"x": x})
@@ -59,9 +61,10 @@ def test_every_wait_lets_another_thread_run(door):
         program.ends_cleanly()
 
 
-def test_a_replica_fetches_before_the_other_has_joined_the_collective():
+@pytest.mark.parametrize("transport", ["inproc", *TRANSPORTS])
+def test_a_replica_fetches_before_the_other_has_joined_the_collective(transport):
     fetch = "y = buffer.numpy(); thread.join(); say(y[7], *results)"
-    with Program(COLLECTIVE_STEP, TWO_THREADS, fetch) as program:
+    with Program(COLLECTIVE_STEP, TWO_THREADS, fetch, TRANSPORT=transport) as program:
         assert (program.read(), program.read()) == ("waiting", "77.0 77.0")
         program.ends_cleanly()
 
@@ -90,9 +93,11 @@ def test_closing_lets_another_thread_run(door):
         program.ends_cleanly()
 
 
-@pytest.mark.parametrize("door", DOORS)
-def test_ctrl_c_ends_every_wait_and_leaves_no_worker(door):
-    with Program(FROZEN_STEP, "say(worker)", DOORS[door]) as program:
+@pytest.mark.parametrize(
+    ("door", "transport"), [*((door, "shm") for door in DOORS), ("run", "tcp"), ("run", "grpc")]
+)
+def test_ctrl_c_ends_every_wait_and_leaves_no_worker(door, transport):
+    with Program(FROZEN_STEP, "say(worker)", DOORS[door], TRANSPORT=transport) as program:
         worker = int(program.read())
         program.signal_when_asleep()
         assert program.wait() == -signal.SIGINT

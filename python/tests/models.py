@@ -20,6 +20,8 @@ ONNX_TYPES = {
     "uint64": 13,
     "bfloat16": 16,
 }
+# Pins for the models whose nodes are named after their stages.
+STAGES = {"first*": 0, "second*": 1}
 _INT_ATTRIBUTE, _STRING_ATTRIBUTE = 2, 3
 
 
@@ -96,6 +98,12 @@ def linear(weights: npt.NDArray[np.float32]) -> bytes:
         [value("y", shape=["batch", columns])],
         [weight("w", weights)],
     )
+
+
+def two_stages() -> bytes:
+    """second = -(x + x)."""
+    nodes = [node("Add", ["x", "x"], "first"), node("Neg", ["first"], "second")]
+    return model(nodes, [value("x")], [value("second")])
 
 
 def endless() -> bytes:

@@ -7,12 +7,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import PATIENCE, Program, free_port
+from support import PATIENCE, TRANSPORTS, Program, free_port
 
 import tensorweft as tw
 
 JOIN = """
-    group = tw.Group.from_env(transports=[os.environ["TRANSPORT"]], peer_timeout=600)
+    group = tw.Group.from_env(transports=transports, connect_timeout=600, peer_timeout=600)
     other = 1 - group.rank
     large = np.arange(1 << 24, dtype=np.int32) + group.rank
     group.barrier()
@@ -29,7 +29,7 @@ def environment(rank, port):
     }
 
 
-@pytest.fixture(params=["shm", "tcp", "grpc"])
+@pytest.fixture(params=TRANSPORTS)
 def start(request):
     """Starts two ranks, each of which joins and then runs its own code."""
     port = free_port()

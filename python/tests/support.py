@@ -17,8 +17,13 @@ from typing import Any, Self, TypeVar
 
 import tensorweft as tw
 
+# The Soft-RoCE guest is emulated, and so is slow.
+IN_GUEST = os.environ.get("WEFT_IN_GUEST") == "1"
+# Those that need a card or a double have targets of their own, which set this.
+TRANSPORTS = os.environ.get("TEST_TRANSPORTS", "shm,tcp,grpc").split(",")
+
 # Seconds to wait for something that should be prompt. It only guards against hangs.
-PATIENCE = 60
+PATIENCE = 300 if IN_GUEST else 60
 
 _PRELUDE = f"""
 import os, signal, sys, threading, time
@@ -28,6 +33,7 @@ sys.path.append({str(Path(__file__).parent)!r})
 import models, support
 # A shell starts its background jobs with Ctrl-C ignored.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+transports = os.environ.get("TRANSPORT", "").split()
 def say(*words):
     os.write(1, (" ".join(map(str, words)) + "\\n").encode())
 """
@@ -84,6 +90,26 @@ def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port: int = listener.getsockname()[1]
     return port
+
+
+def options_for(transport: str, **options: Any) -> dict[str, Any]:
+    """For a Cluster whose workers exchange tensors over `transport`."""
+    patient = {"connect_timeout": PATIENCE, "peer_timeout": PATIENCE, "threads": 1}
+    device = "cuda" if transport == "nccl" else None
+    return patient | {"transports": [transport], "device": device} | options
+
+
+@contextlib.contextmanager
+def worker(listen: str = "127.0.0.1:0", *flags: str) -> Iterator[str]:
+    """Runs `weft worker`, and gives its address."""
+    command = [Path(tw.__file__).with_name("weft"), "worker", "--threads=1", "--listen", listen]
+    with subprocess.Popen([*command, *flags], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stdout is not None
+            assert select.select([process.stdout], [], [], PATIENCE)[0], "the worker is stuck"
+            yield process.stdout.readline().split()[-1]
+        finally:
+            process.kill()
 
 
 class Foreign:

@@ -141,7 +141,7 @@ TEST_F(BadInputTest, AWorkerThatCannotStart) {
 
 class BadStepTest : public BadInputTest, public ::testing::WithParamInterface<std::string> {};
 
-INSTANTIATE_TEST_SUITE_P(All, BadStepTest, ::testing::Values("shm", "grpc"),
+INSTANTIATE_TEST_SUITE_P(All, BadStepTest, ::testing::Values("shm", "tcp", "grpc"),
                          [](const auto& info) { return info.param; });
 
 TEST_P(BadStepTest, NamesTheNodeAndLeavesTheWorkersUsable) {

@@ -39,7 +39,7 @@ class HugeModelTest : public ::testing::TestWithParam<std::string> {
   const ClusterOptions options_ = {.transports = {GetParam()}, .connect_timeout = kPatience};
 };
 
-INSTANTIATE_TEST_SUITE_P(All, HugeModelTest, ::testing::Values("shm", "grpc"),
+INSTANTIATE_TEST_SUITE_P(All, HugeModelTest, ::testing::Values("shm", "tcp", "grpc"),
                          [](const auto& info) { return info.param; });
 
 TEST_P(HugeModelTest, WorkersReadTheirShares) {

@@ -149,7 +149,7 @@ TEST_P(RanksTest, RanksThatDisagreeAllSeeBothSidesThoughEachExitsAtOnce) {
   for (const int rank : {0, 1, 2}) ExpectError(lines, rank, {"rank 1", "uint8 [7]", "uint8 [5]"});
 }
 
-INSTANTIATE_TEST_SUITE_P(, RanksTest, ::testing::Values("shm", "grpc"),
+INSTANTIATE_TEST_SUITE_P(, RanksTest, ::testing::Values("shm", "tcp", "grpc"),
                          [](const auto& info) { return info.param; });
 
 }  // namespace
