@@ -37,7 +37,7 @@ struct FieldCounter {
 
       // The parser reads into a message before it finds that its end is missing.
       const std::string_view payload = message.substr(input.CurrentPosition(), number);
-      input.Skip(static_cast<int>(payload.size()));
+      if (!input.Skip(static_cast<int>(payload.size()))) return;
       const auto* field = type.FindFieldByNumber(static_cast<int>(tag >> 3));
       const Descriptor* inner = field != nullptr ? field->message_type() : nullptr;
       if (inner == nullptr) continue;

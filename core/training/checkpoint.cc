@@ -14,6 +14,7 @@
 
 #include "absl/time/clock.h"
 #include "core/base/file.h"
+#include "core/base/size_limits.h"
 #include "core/base/status.h"
 #include "core/base/wait_hook.h"
 #include "core/tensor/io/atomic_file.h"
@@ -136,9 +137,14 @@ absl::Status Save(const Folder& folder, const CheckpointState& state,
     manifest.parts.push_back(std::move(part));
   }
 
+  // One that could not be read must not replace one that can.
+  const std::string text = FormatManifest(manifest);
+  if (const absl::Status size = CheckJsonSize(text); !size.ok()) {
+    return InvalidArgument("its manifest ", size.message());
+  }
   const std::string draft = folder.PathOf(DraftManifestName(save));
   WEFT_ASSIGN_OR_RETURN(const std::unique_ptr<AtomicFile> file, AtomicFile::Create(draft));
-  WEFT_RETURN_IF_ERROR(file->Append(FormatManifest(manifest)));
+  WEFT_RETURN_IF_ERROR(file->Append(text));
   WEFT_RETURN_IF_ERROR(file->Commit());
   WEFT_RETURN_IF_ERROR(folder.Sync());
   const std::string target = folder.PathOf(kManifestName);

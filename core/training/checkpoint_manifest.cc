@@ -4,11 +4,13 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
+#include "core/base/size_limits.h"
 #include "core/base/status.h"
 
 namespace weft::internal {
@@ -56,29 +58,55 @@ std::string ChecksumOfManifest(std::string_view text) {
   return ChecksumOf(rest);
 }
 
+// Throws for any other number, which the library would convert whether or not it fitted.
+int64_t IntegerOf(const Json& number) {
+  const bool fits = number.is_number_unsigned() ? number.get<uint64_t>() <= INT64_MAX
+                                                : number.is_number_integer();
+  if (fits) return number.get<int64_t>();
+  throw Json::other_error::create(0, "a field that must be a 64-bit integer is not", nullptr);
+}
+
 // Throws if a field is missing or of another type.
 Manifest ReadFields(const Json& json) {
   Manifest manifest;
   json.at("optimizer").get_to(manifest.state.optimizer);
-  json.at("steps").get_to(manifest.state.steps);
+  manifest.state.steps = IntegerOf(json.at("steps"));
   json.at("learning_rate").get_to(manifest.state.learning_rate);
   for (const auto& [name, number] : json.at("position").get_ref<const Json::object_t&>()) {
-    number.get_to(manifest.state.position[Unescape(name)]);
+    manifest.state.position[Unescape(name)] = IntegerOf(number);
   }
   for (const Json& file : json.at("files")) {
     Manifest::Part& part = manifest.parts.emplace_back();
     file.at("name").get_to(part.name);
-    file.at("bytes").get_to(part.bytes);
+    part.bytes = IntegerOf(file.at("bytes"));
     file.at("crc32").get_to(part.checksum);
     for (const auto& [key, shape] : file.at("tensors").get_ref<const Json::object_t&>()) {
       Shape& dims = part.tensors[key];
-      for (const Json& dim : shape) dims.push_back(dim.get<int64_t>());
+      for (const Json& dim : shape) dims.push_back(IntegerOf(dim));
     }
   }
   return manifest;
 }
 
 absl::Status Damaged(std::string_view why) { return InvalidArgument("is damaged: ", why); }
+
+absl::Status CheckParts(const Manifest& manifest) {
+  std::set<std::string_view> names;
+  std::set<std::string_view> keys;
+  for (const Manifest::Part& part : manifest.parts) {
+    if (!IsNameFromASave(part.name)) {
+      return InvalidArgument("\"", part.name, "\" is not a name that a save gives");
+    }
+    if (!names.insert(part.name).second) return InvalidArgument("it lists ", part.name, " twice");
+    if (part.bytes > INT64_MAX) return InvalidArgument(part.name, " has a negative size");
+    if (part.tensors.empty()) return InvalidArgument("it lists no tensor in ", part.name);
+    for (const auto& [key, shape] : part.tensors) {
+      if (!keys.insert(key).second) return InvalidArgument("it lists \"", key, "\" twice");
+      WEFT_RETURN_IF_ERROR(ByteSize(DType::kFloat32, shape).status());
+    }
+  }
+  return absl::OkStatus();
+}
 
 }  // namespace
 
@@ -106,12 +134,13 @@ std::string FormatManifest(const Manifest& manifest) {
 }
 
 absl::StatusOr<Manifest> ParseManifest(std::string_view text) {
+  WEFT_RETURN_IF_ERROR(CheckJsonSize(text));
   const Json json = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!json.is_object()) return Damaged("it is truncated, or is not JSON");
   try {
     if (json.at("format") != kFormat) return Damaged("it does not name Tensorweft's format");
     // Before the checksum, which a later version may compute in another way.
-    if (const auto version = json.at("version").get<int64_t>(); version > kVersion) {
+    if (const auto version = IntegerOf(json.at("version")); version > kVersion) {
       return InvalidArgument("has version ", version, " of the format, and this release reads up ",
                              "to version ", kVersion, "; use a newer Tensorweft");
     }
@@ -120,10 +149,8 @@ absl::StatusOr<Manifest> ParseManifest(std::string_view text) {
     }
     Manifest manifest = ReadFields(json);
     if (manifest.state.steps < 0) return Damaged("its count of steps is negative");
-    for (const Manifest::Part& part : manifest.parts) {
-      if (!IsNameFromASave(part.name)) {
-        return Damaged(absl::StrCat("\"", part.name, "\" is not a name that a save gives"));
-      }
+    if (const absl::Status parts = CheckParts(manifest); !parts.ok()) {
+      return Damaged(parts.message());
     }
     return manifest;
   } catch (const Json::exception& error) {

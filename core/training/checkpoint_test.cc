@@ -162,6 +162,22 @@ TEST_F(CheckpointTest, NoticesAnyChangeToTheManifestButWhiteSpace) {
   EXPECT_FAILS(Refusal(), "../secret", "not a name");
 }
 
+TEST(ManifestTest, RefusesWhatNoSaveWritesEvenWithTheRightChecksum) {
+  const auto parse = [](std::vector<Manifest::Part> parts) {
+    return ParseManifest(FormatManifest({{"sgd"}, std::move(parts)}));
+  };
+  const Manifest::Part first = {PartName(1, 0), 1, "", {{"w", {2}}}};
+  EXPECT_OK(parse({first}));
+  EXPECT_FAILS(parse({first, {first.name, 1, "", {{"b", {2}}}}}), first.name, "twice");
+  EXPECT_FAILS(parse({first, {PartName(1, 1), 1, "", first.tensors}}), "\"w\" twice");
+  EXPECT_FAILS(parse({{first.name, 1, "", {{"w", {-2}}}}}), "negative");
+  EXPECT_FAILS(parse({{first.name, 1, "", {{"w", {INT64_MAX, 2}}}}}), "too large");
+  EXPECT_FAILS(parse({{first.name, UINT64_MAX, "", first.tensors}}), "64-bit integer");
+  EXPECT_FAILS(ParseManifest(R"({"format": "tensorweft-checkpoint", "version": 1e300})"),
+               "64-bit integer");
+  EXPECT_FAILS(ParseManifest(std::string(1000, '[')), "1000 levels", "limit is 32");
+}
+
 TEST_F(CheckpointTest, AFailedSaveLeavesTheLastOneAndNothingElse) {
   ASSERT_OK(Save(1));
   const std::vector<std::string> before = Files();

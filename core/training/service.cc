@@ -5,6 +5,7 @@
 
 #include "core/base/status.h"
 #include "core/session/hosted_service.h"
+#include "core/session/server/quota.h"
 #include "core/training/state_kernels.h"
 #include "core/training/worker_state.h"
 
@@ -22,7 +23,19 @@ class TrainingService final : public HostedService {
 
   absl::StatusOr<std::shared_ptr<void>> BeginStep(std::string_view context) override {
     WEFT_ASSIGN_OR_RETURN(const ContextMessage message, ContextMessage::Decode(context));
-    return std::make_shared<StepContext>(contexts_.Enter(message));
+    auto step = std::make_shared<StepContext>(contexts_.Enter(message));
+    // A client's steps begin one at a time, so what is past a limit is this one's.
+    const ClientLimits& limits = resources_.limits;
+    absl::Status status;
+    if (*census_ > limits.contexts) {
+      status = CheckClientLimit(contexts_.size(), limits.contexts, "autograd contexts");
+      if (!status.ok()) contexts_.Release(message.context);
+    }
+    status.Update(CheckClientLimit(step->context->pass_count(), limits.passes,
+                                   "forward passes in one autograd context"));
+    if (status.ok()) return step;
+    step->context->OpenPass(message.pass, PassRole::kBackward);  // Which drops it.
+    return status;
   }
 
   // The only request is to release a context.

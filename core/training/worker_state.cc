@@ -65,6 +65,7 @@ std::shared_ptr<TensorTable> WorkerContext::OpenPass(uint64_t pass, PassRole rol
   std::shared_ptr<TensorTable> saved = passes_[pass];
   if (saved == nullptr) saved = passes_[pass] = std::make_shared<TensorTable>();
   if (role == PassRole::kBackward) passes_.erase(pass);
+  pass_count_.store(passes_.size(), std::memory_order_relaxed);
   return saved;
 }
 

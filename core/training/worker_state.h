@@ -73,12 +73,14 @@ class WorkerContext {
 
   // The saved tensors of a pass. A backward run gets the last hold on them.
   std::shared_ptr<TensorTable> OpenPass(uint64_t pass, PassRole role);
+  size_t pass_count() const { return pass_count_; }
 
  private:
   Census& census_;
   TensorTable sums_;
   std::mutex mutex_;
   absl::flat_hash_map<uint64_t, std::shared_ptr<TensorTable>> passes_;
+  std::atomic<size_t> pass_count_ = 0;
 };
 
 // What the kernels of a step that is in a context reach as StepState::service_state.
@@ -97,6 +99,9 @@ class ContextTable {
 
   // Creates the context if this is the first step in it.
   StepContext Enter(const ContextMessage& message);
+
+  // It takes every shard's lock.
+  size_t size() const { return contexts_.size(); }
 
   // What the context holds is freed here, with no lock held, or when its last step ends.
   void Release(uint64_t id) { contexts_.Take(id); }

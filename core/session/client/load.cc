@@ -8,6 +8,7 @@
 
 #include "core/base/file.h"
 #include "core/base/status.h"
+#include "core/base/units.h"
 #include "core/graph/graph_codec.h"
 #include "core/session/weight_transfer.h"
 
@@ -28,6 +29,13 @@ absl::StatusOr<protocol::Request> DescribeStage(uint64_t program, const Graph& s
   protocol::Prepare& prepare = *request.mutable_prepare();
   prepare.set_program(program);
   prepare.set_graph(EncodeGraph(stage));
+  // Sending it would end the Group. The rest of the request is far smaller than the margin.
+  if (constexpr size_t kLimit = comm::Group::kMaxPostSize - (16 * kMiB);
+      prepare.graph().size() > kLimit) {
+    return InvalidArgument("a stage takes ", FormatBytes(prepare.graph().size()),
+                           " besides its large weights, and the limit is ", FormatBytes(kLimit),
+                           "; cut the model into more stages");
+  }
   for (const std::string& path : WeightFilesOf(stage)) {
     WEFT_ASSIGN_OR_RETURN(const File file, File::Open(path));
     protocol::FileIdentity& identity = *prepare.add_files();

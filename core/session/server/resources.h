@@ -1,6 +1,7 @@
 #ifndef CORE_SESSION_SERVER_RESOURCES_H_
 #define CORE_SESSION_SERVER_RESOURCES_H_
 
+#include <cstdint>
 #include <memory>
 #include <utility>
 
@@ -11,6 +12,19 @@
 #include "core/tensor/memory_pool.h"
 
 namespace weft::internal {
+
+// What one client may have on a worker. docs/limits.md lists them, and only tests change them.
+struct ClientLimits {
+  uint64_t requests = 1'000'000;  // Unfinished ones, as are the next two.
+  uint64_t request_bytes = uint64_t{4} << 30;
+  uint64_t loader_requests = 100'000;
+  uint64_t request_fields = 10'000'000;    // In one request.
+  uint64_t failed_operations = 4'000'000;  // With the unfinished, since its oldest of those.
+  uint64_t programs = 50'000;
+  uint64_t buffers = 10'000'000;
+  uint64_t contexts = 1'000'000;
+  uint64_t passes = 1'000'000;  // Forward passes that one context holds.
+};
 
 // What all of a worker's clients share.
 struct WorkerResources {
@@ -34,6 +48,7 @@ struct WorkerResources {
   const std::shared_ptr<Device> device;  // Null if the worker has no GPU.
   KernelRegistry device_kernels;
   ModelRoots roots;
+  ClientLimits limits;
   ThreadPool compute;
   // Loads and unloads models, so that neither waits for a step or holds one up.
   ThreadPool loader{1, "weft-loader"};

@@ -3,9 +3,32 @@
 #include <iterator>
 #include <utility>
 
+#include "core/base/size_limits.h"
 #include "core/base/status.h"
 
 namespace weft::internal {
+namespace {
+
+// An abort's cause is kept until its operation is retired.
+constexpr size_t kMaxCauseBytes = 64 * 1024;
+
+// An error's message completes the sentence "The request ...".
+absl::Status Parse(std::string_view message, uint64_t max_fields, protocol::Request& request) {
+  if (message.size() > max_fields) {  // Otherwise it has no room for that many.
+    WEFT_RETURN_IF_ERROR(
+        CheckFieldCount(message, *protocol::Request::descriptor(), max_fields).status());
+  }
+  return request.ParseFromString(message) ? absl::OkStatus() : InvalidArgument("does not parse");
+}
+
+// Refusing a request would only add to them, so this ends the Group.
+void CheckUnretired(comm::Group& group, size_t operations, const ClientLimits& limits) {
+  const absl::Status status =
+      CheckClientLimit(operations, limits.failed_operations, "failed or unfinished operations");
+  if (!status.ok()) group.Close(Annotate(status, group.Describe(group.rank())));
+}
+
+}  // namespace
 
 Service::Service(std::shared_ptr<comm::Group> group, WorkerResources& resources,
                  const ServiceFactories& hosted, std::shared_ptr<void> lease)
@@ -20,8 +43,12 @@ Service::~Service() {
 
 void Service::OnMessage(int from, std::string_view message) {
   protocol::Request request;
-  if (from != client() || !request.ParseFromString(message)) {
-    return group_->Close(InvalidArgument(group_->Describe(from), " sent a malformed request"));
+  const absl::Status parsed = from == client()
+                                  ? Parse(message, resources_.limits.request_fields, request)
+                                  : InvalidArgument("is not the client's");
+  if (!parsed.ok()) {
+    return group_->Close(InvalidArgument(group_->Describe(from), " sent a malformed request: it ",
+                                         parsed.message()));
   }
   if (request.retired_below() > retired_below_) RetireBelow(request.retired_below());
   switch (request.kind_case()) {
@@ -33,9 +60,13 @@ void Service::OnMessage(int from, std::string_view message) {
       return Free(request.free_buffer());
     case protocol::Request::kTell:
       return Tell(request.tell());
+    case protocol::Request::kInquiry:
+      return Answer(request.inquiry());
     default:
-      const TaskPtr task = Begin(std::move(request));
-      if (absl::Status started = Start(task); !started.ok()) End(*task, started);
+      absl::Status status;
+      const TaskPtr task = Begin(std::move(request), message.size(), status);
+      if (status.ok()) status = Start(task);
+      if (!status.ok()) End(*task, status);
   }
 }
 
@@ -56,15 +87,18 @@ void Service::OnEnd(const absl::Status& cause) {
   });
 }
 
-Service::TaskPtr Service::Begin(protocol::Request request) {
+Service::TaskPtr Service::Begin(protocol::Request request, size_t bytes, absl::Status& admission) {
   const uint64_t id = request.operation();
   std::unique_lock lock(mutex_);
   const auto [entry, is_first] = operations_.try_emplace(id);
   Operation& operation = entry->second;
   ++operation.tasks;
+  admission = quota_.Add(request, bytes, buffers_.size());
+  const size_t remembered = operations_.size();
   auto task = std::make_shared<Task>(shared_from_this(), std::move(request), protocol::Reply(),
-                                     operation.cancellation);
+                                     operation.cancellation, bytes);
   lock.unlock();
+  CheckUnretired(*group_, remembered, resources_.limits);
   if (is_first) {
     // The client hears of an error at once, though a long kernel may delay the final reply.
     task->cancellation.OnCancel([weak = weak_from_this(), id](const absl::Status& reason) {
@@ -113,8 +147,10 @@ void Service::End(Task& task, const absl::Status& status) {
   const uint64_t id = task.request.operation();
   {
     std::lock_guard lock(mutex_);
+    quota_.Remove(task.request.kind_case(), task.bytes);
     if (--operations_[id].tasks == 0 && !task.cancellation.is_cancelled()) operations_.erase(id);
   }
+  task.reply.set_part(task.request.part());
   Reply(id, task.reply, task.cancellation.reason());
 }
 
@@ -128,12 +164,15 @@ void Service::Reply(uint64_t operation, protocol::Reply& reply, const absl::Stat
 
 void Service::Abort(const protocol::Abort& request) {
   const uint64_t id = request.operation();
-  absl::Status cause(static_cast<absl::StatusCode>(request.code()), request.message());
+  absl::Status cause(static_cast<absl::StatusCode>(request.code()),
+                     std::string_view(request.message()).substr(0, kMaxCauseBytes));
   cause.Update(absl::CancelledError("the client aborted the step"));
   std::unique_lock lock(mutex_);
   const auto operation = operations_.find(id);
   if (operation == operations_.end()) {
     lock.unlock();
+    if (id >= retired_below_) aborted_.insert(id);
+    CheckUnretired(*group_, aborted_.size(), resources_.limits);
     return group_->AbortStep(id, cause);  // Offers for it may still be on their way.
   }
   const Cancellation cancellation = operation->second.cancellation;
@@ -143,6 +182,7 @@ void Service::Abort(const protocol::Abort& request) {
 
 void Service::RetireBelow(uint64_t operation) {
   group_->RetireStepsBelow(retired_below_ = operation);
+  aborted_.erase(aborted_.begin(), aborted_.lower_bound(operation));
   std::lock_guard lock(mutex_);
   for (auto entry = operations_.begin(); entry != operations_.end() && entry->first < operation;) {
     entry = entry->second.tasks == 0 ? operations_.erase(entry) : std::next(entry);

@@ -15,6 +15,11 @@ absl::Status NotPrepared() { return InvalidArgument("the stage has not been prep
 absl::Status Service::Prepare(Task& task) {
   WEFT_RETURN_IF_ERROR(group_->status());
   const protocol::Prepare& request = task.request.prepare();
+  std::unique_lock lock(mutex_);
+  const size_t programs = stages_.size() + loading_.size();
+  lock.unlock();
+  WEFT_RETURN_IF_ERROR(
+      CheckClientLimit(programs + 1, resources_.limits.programs, "loaded programs"));
   KernelRegistry kernels = *resources_.kernels;
   for (const auto& [name, hosted] : hosted_) hosted->AddKernels(kernels);
   WEFT_ASSIGN_OR_RETURN(auto loader, StageLoader::Prepare(resources_, group_, std::move(kernels),
@@ -76,10 +81,18 @@ void Service::Continue(const TaskPtr& task, const Future<>& awaited,
 }
 
 void Service::Unload(uint64_t program) {
+  protocol::Request request;
+  request.set_unload_program(program);
+  std::unique_lock lock(mutex_);
+  const absl::Status admission = quota_.Add(request, /*bytes=*/0, /*buffers=*/0);
+  lock.unlock();
+  // It has no reply that could refuse it.
+  if (!admission.ok()) return group_->Close(Annotate(admission, group_->Describe(group_->rank())));
   resources_.loader.Schedule([self = shared_from_this(), program] {
     self->loading_.erase(program);
     std::unique_lock lock(self->mutex_);
     auto stage = self->stages_.extract(program);
+    self->quota_.Remove(protocol::Request::kUnloadProgram, /*bytes=*/0);
     lock.unlock();
     stage = {};
     self->Trim();

@@ -21,7 +21,8 @@ using Index = protocol::Slice::Index;
 struct Selection {
   void AddAxis(int64_t start, int64_t count, int64_t step) {
     if (count <= 1) step = 1;
-    const int64_t end = start + (count * step);
+    // Just past the last element, as a whole step further could overflow.
+    const int64_t end = start + ((count - 1) * step) + (step > 0 ? 1 : -1);
     starts.push_back(start);
     // An end of -1 would count from the back.
     ends.push_back(end < 0 ? std::numeric_limits<int64_t>::min() : end);
@@ -29,7 +30,8 @@ struct Selection {
   }
 
   void AddRange(const protocol::Slice::Range& range, int64_t size) {
-    const int64_t step = std::clamp(range.step(), -size - 1, size + 1);
+    const int64_t longest = std::max<int64_t>(size, 1);
+    const int64_t step = std::clamp(range.step(), -longest, longest);
     const int64_t lowest = step > 0 ? 0 : -1;
     const int64_t highest = lowest + size;
     const auto bound = [&](int64_t at) {

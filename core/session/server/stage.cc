@@ -1,6 +1,7 @@
 #include "core/session/server/stage.h"
 
 #include <algorithm>
+#include <climits>
 #include <functional>
 #include <map>
 #include <string>
@@ -76,6 +77,10 @@ absl::Status CheckWorkers(const comm::Group& group, const std::vector<int>& rank
 absl::StatusOr<std::unique_ptr<StageLoader>> StageLoader::Prepare(
     WorkerResources& resources, std::shared_ptr<comm::Group> group, KernelRegistry kernels,
     const protocol::Prepare& request, protocol::Reply& reply) {
+  if (request.stage_ranks_size() >= group->size()) {
+    return InvalidArgument("the request has ", request.stage_ranks_size(), " stages for ",
+                           group->size() - 1, " workers");
+  }
   WEFT_ASSIGN_OR_RETURN(Graph graph, DecodeGraph(request.graph()));
   std::unique_ptr<StageLoader> loader(new StageLoader(resources, std::move(graph)));
   for (const int rank : request.stage_ranks()) {
@@ -144,6 +149,7 @@ absl::Status StageLoader::Reserve(uint64_t activation_bytes) {
   absl::StatusOr<MemoryPool::Reservation> weights = memory.Reserve(footprint_.host_bytes);
   if (!weights.ok()) return Annotate(weights.status(), "the stage's weights do not fit");
   stage_.weights = *std::move(weights);
+  is_reserved_ = true;
   return absl::OkStatus();
 }
 
@@ -155,6 +161,7 @@ absl::Status StageLoader::LocateWeights(const protocol::Prepare& request, protoc
   };
   std::map<std::string, LocalFile> local_files;  // By the client's path.
   for (const protocol::FileIdentity& wanted : request.files()) {
+    if (wanted.path().size() >= PATH_MAX) continue;  // Each of its endings would be tried.
     if (const std::optional<File> file = resources_.roots.Find(wanted.path(), wanted.size())) {
       local_files[wanted.path()] = {file->path(), file->size(), StampOf(*file) == wanted.stamp()};
     }
@@ -196,6 +203,7 @@ Future<> StageLoader::ShareWeights(uint64_t operation) {
 }
 
 Future<> StageLoader::ReceiveWeights(uint64_t operation, const protocol::Compile& request) {
+  if (!is_reserved_) return Future<>(InvalidArgument("the stage's replicas have not voted"));
   // Allocate for all of them before receiving any.
   std::vector<Weight> pieces;
   for (const ValueId id : request.streamed_values()) {

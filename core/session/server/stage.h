@@ -75,6 +75,7 @@ class StageLoader {
   Stage stage_;
   Footprint footprint_;
   std::optional<ParameterBroadcast> broadcast_;  // Set if the replicas are in lockstep.
+  bool is_reserved_ = false;                     // Its weights count against the memory limit.
   uint64_t bytes_streamed_ = 0;
 };
 
