@@ -1,7 +1,10 @@
 load("//core/transport/sdk:plugin.bzl", "weft_transport_plugin")
 load("//third_party:proto.bzl", "weft_proto_library")
 
-package(default_visibility = ["//plugins/gdr:__subpackages__"])
+package(default_visibility = [
+    "//plugins/gdr:__subpackages__",
+    "//tools/fuzz:__pkg__",
+])
 
 weft_transport_plugin(
     name = "gdr",
@@ -111,6 +114,7 @@ cc_library(
         ":memory",
         ":protocol",
         "//core/transport/sdk",
+        "//plugins/support:proof",
         "@conda//:rdma_headers",
     ],
 )
@@ -134,6 +138,8 @@ cc_library(
         ":protocol",
         ":wire",
         "//core/transport/sdk",
+        "//plugins/support",
+        "//plugins/support:front_door",
         "@conda//:abseil",
     ],
 )

@@ -13,7 +13,7 @@ namespace weft::plugin::gdr {
 namespace {
 
 // Twin messages, which are sent only while connecting.
-constexpr std::string_view kReady = "ready";
+constexpr std::string_view kInvitation = "invitation:";
 constexpr std::string_view kFailed = "failed:";
 
 constexpr uint64_t kWordsBytes = 16 * kKiB;
@@ -69,24 +69,43 @@ void Connection::OnPrepared() {
   services_.memory.OpenStaging();
   words_ = StagingPool(wire_->memory().Part(0, kWordsBytes));
   state_ = State::kConnecting;
-  // So a request never comes before the secret that it shows is known, and none need be kept.
-  dials_ ? DialIfReady() : services_.environment.SendToTwin(peer_, kReady);
+  dials_ ? DialIfInvited() : Check(Invite());
+}
+
+// So a request never comes before the ticket that it shows is known, and none need be kept.
+Status Connection::Invite() {
+  const std::vector<Address>& ours = services_.self.listeners;
+  Path path;
+  GDR_RETURN_IF_ERROR(ChoosePath(ours, twin_.listeners, &path));
+  protocol::Invitation invitation;
+  invitation.set_listener(std::ranges::find(ours, path.from.ip, &Address::ip) - ours.begin());
+  GDR_RETURN_IF_ERROR(wire_->Listen(&path.from, invitation.mutable_nonce()));
+  invitation.set_port(path.from.port);
+  services_.environment.SendToTwin(peer_,
+                                   absl::StrCat(kInvitation, invitation.SerializeAsString()));
+  return {};
 }
 
 void Connection::OnTwinMessage(std::string_view message) {
   if (!connected_) return;
   if (absl::ConsumePrefix(&message, kFailed)) {
     Close(Unavailable("at the other end, ", absl::Utf8SafeCHexEscape(message.substr(0, kKiB))));
-  } else if (message == kReady && dials_ && !std::exchange(twin_is_ready_, true)) {
-    DialIfReady();
+  } else if (absl::ConsumePrefix(&message, kInvitation) && dials_ && !invitation_) {
+    if (!invitation_.emplace().ParseFromString(message) || invitation_->port() > UINT16_MAX ||
+        invitation_->listener() >= twin_.listeners.size()) {
+      return Check(ProtocolError("its invitation is malformed"));
+    }
+    DialIfInvited();
   }
 }
 
-void Connection::DialIfReady() {
-  if (state_ != State::kConnecting || !twin_is_ready_) return;
+void Connection::DialIfInvited() {
+  if (state_ != State::kConnecting || !invitation_) return;
+  Address listener = twin_.listeners[invitation_->listener()];
+  listener.port = invitation_->port();
   Path path;
-  const Status status = ChoosePath(services_.self.listeners, twin_.listeners, &path);
-  Check(status.ok() ? wire_->Dial(path) : status);
+  const Status status = ChoosePath(services_.self.listeners, {&listener, 1}, &path);
+  Check(status.ok() ? wire_->Dial(path, invitation_->nonce()) : status);
 }
 
 bool Connection::Admits(const Switchboard::Event& request) const {

@@ -63,7 +63,8 @@ class Connection {
 
   bool is_live() const { return state_ < State::kClosing; }
   void OnPrepared();
-  void DialIfReady();
+  Status Invite();
+  void DialIfInvited();
   void Greet();
   void OnCompletion(const ibv_wc& completion);
   void OnMessage(Messenger::Kind kind, std::string_view message);
@@ -83,7 +84,7 @@ class Connection {
   const uint32_t depth_;
   State state_ = State::kPreparing;
   StatusCallback connected_;
-  bool twin_is_ready_ = false;
+  std::optional<protocol::Invitation> invitation_;
   int greetings_ = 0;
   int silent_ticks_ = 0;
   Status cause_;

@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <sys/random.h>
 
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <string>
@@ -12,6 +13,8 @@
 #include "plugins/gdr/connection.h"
 #include "plugins/gdr/errors.h"
 #include "plugins/gdr/survey.h"
+#include "plugins/support/front_door.h"
+#include "plugins/support/tcp_socket.h"
 
 namespace weft::plugin::gdr {
 namespace {
@@ -22,6 +25,15 @@ Place PlaceOfTensors(Environment& environment) {
   if (const std::optional<DeviceInfo> gpu = FirstGpu(environment)) return PlaceOfGpu(*gpu);
   cpu_set_t cpus;
   return sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? PlaceOfCpus(cpus) : Place();
+}
+
+bool ShareAMachine(const Twin& self, const Twin& twin) {
+  return std::ranges::any_of(twin.listeners, [&](const Address& address) {
+    // A link-local address cannot be bound without its interface.
+    return address.is_link_local()
+               ? std::ranges::count(self.listeners, address.ip, &Address::ip) > 0
+               : SocketAddress{address.ToSocket()}.IsOfThisMachine();
+  });
 }
 
 Status NoGpu() { return {Code::kUnimplemented, "this host has no GPU"}; }
@@ -39,6 +51,7 @@ class GdrTransport final : public Transport, Link, Loop::Driver {
     if (getrandom(&self_.instance, sizeof self_.instance, 0) < 0) return SystemError("pick an id");
     GDR_RETURN_IF_ERROR(
         memory_.emplace(environment_, *card_, settings_).MakeLeases(self_.instance));
+    front_door_ = FrontDoor::Of(environment_);
     GDR_RETURN_IF_ERROR(switchboard_.emplace(*card_).Open());
     self_.listeners = switchboard_->addresses();
     self_.queue_depth = card_->limits().queue_depth;
@@ -64,6 +77,10 @@ class GdrTransport final : public Transport, Link, Loop::Driver {
     Twin twin;
     if (Status status = Twin::Parse(peer.endpoint, &twin); !status.ok()) return done(status);
     if (twin.instance == self_.instance) return done(Unavailable("the peer is this very host"));
+    if (front_door_.is_loopback() && !ShareAMachine(self_, twin)) {
+      return done(Unavailable(
+          "the peer's card is on another machine, and this host listens only on loopback"));
+    }
     loop_.Run([this, id = peer.id, secret = std::string(peer.secret), twin = std::move(twin),
                done = std::move(done)]() mutable {
       if (Find(id) != nullptr) return done({Code::kInvalidArgument, "it is connected already"});
@@ -148,7 +165,9 @@ class GdrTransport final : public Transport, Link, Loop::Driver {
   void ReadDescriptors() override {
     switchboard_->ClearCompletionEvents();
     while (std::optional<Switchboard::Event> event = switchboard_->NextEvent()) {
-      if (Connection* connection = event->caller ? FindAdmitting(*event) : Find(event->peer)) {
+      // A request's id inherits the peer of the listener that took it.
+      Connection* connection = Find(event->peer);
+      if (connection != nullptr && (!event->caller || connection->Admits(*event))) {
         connection->OnEvent(*std::move(event));
       } else if (event->caller) {
         library_.cm.reject(event->id, nullptr, 0);
@@ -161,15 +180,9 @@ class GdrTransport final : public Transport, Link, Loop::Driver {
     return found == connections_.end() ? nullptr : &found->second;
   }
 
-  Connection* FindAdmitting(const Switchboard::Event& request) {
-    for (auto& [peer, connection] : connections_) {
-      if (connection.Admits(request)) return &connection;
-    }
-    return nullptr;
-  }
-
   Environment& environment_;
   Settings settings_;
+  FrontDoor front_door_;
   Library library_;
   std::unique_ptr<Card> card_;
   std::optional<Memory> memory_;

@@ -17,6 +17,8 @@ constexpr uint32_t kKindMask = 3;
 constexpr uint32_t kLastFragment = 4;
 constexpr uint32_t kCreditShift = 8;
 
+constexpr size_t kMaxRefusals = 64 * kKiB;
+
 }  // namespace
 
 Messenger::Messenger(SendQueue& queue, uint64_t tag, uint32_t depth, Handler handler,
@@ -84,6 +86,15 @@ void Messenger::Send(Kind kind, std::string message) {
   Pump();
 }
 
+void Messenger::Refuse(std::string message) {
+  if (refusals_ == kMaxRefusals) {
+    return fail_(ProtocolError("it keeps requesting tensors that were not offered"));
+  }
+  ++refusals_;
+  outgoing_.push_back({.kind = Kind::kControl, .bytes = std::move(message), .is_refusal = true});
+  Pump();
+}
+
 void Messenger::Pump() {
   while (SendFragment()) {
   }
@@ -105,6 +116,7 @@ bool Messenger::SendFragment() {
                                                                  << kCreditShift;
   if (message.sent == message.bytes.size()) {
     immediate |= kLastFragment;
+    if (message.is_refusal) --refusals_;
     outgoing_.pop_front();
   }
   --credits_;

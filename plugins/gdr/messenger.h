@@ -39,6 +39,10 @@ class Messenger {
   // `message` has at most kMaxMessageSize bytes.
   void Send(Kind kind, std::string message);
 
+  // Sends a control message that only the peer's asking has caused. A peer that keeps asking, and
+  // gives no credit for the answers, is a failure.
+  void Refuse(std::string message);
+
   // For each successful completion of a receive.
   void OnReceive(const ibv_wc& completion);
 
@@ -49,6 +53,7 @@ class Messenger {
     Kind kind;
     std::string bytes;
     size_t sent = 0;
+    bool is_refusal = false;
   };
 
   Span Slot(uint32_t index) const { return slots_.Part(index * kFragmentSize, kFragmentSize); }
@@ -72,6 +77,7 @@ class Messenger {
 
   FreeList send_buffer_;
   std::deque<Outgoing> outgoing_;
+  size_t refusals_ = 0;  // Among them.
   uint32_t credits_;
 };
 

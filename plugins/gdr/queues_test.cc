@@ -176,6 +176,19 @@ TEST(MessengerTest, NeverOverrunsOrStallsWhateverTheOrderOfEvents) {
   }
 }
 
+TEST(MessengerTest, BoundsTheRefusalsThatWaitButNotThoseThatLeave) {
+  End sender(300);
+  End asker(300);
+  for (int i = 0; i < 70'000; ++i) {
+    sender.messenger.Refuse("no");
+    while (sender.TransmitTo(asker) || asker.TransmitTo(sender) || sender.Poll() || asker.Poll()) {
+    }
+  }
+  EXPECT_EQ(sender.failure, "");
+  for (int i = 0; i < 70'000; ++i) sender.messenger.Refuse("no");
+  EXPECT_NE(sender.failure.find("keeps requesting"), std::string::npos);
+}
+
 TEST(MessengerTest, RefusesWhatNoTwinWouldSend) {
   const auto failure_after = [](int count, uint32_t size, uint32_t immediate) {
     End end(1024);

@@ -8,23 +8,24 @@
 #include "plugins/gdr/twin.h"
 
 namespace weft::plugin::gdr {
+namespace {
+
+// Less than any pool's, so only a tensor's last piece is smaller. Each takes a place in our queues.
+constexpr uint64_t kSmallestPiece = kKiB;
+
+}  // namespace
 
 void Receiver::Fetch(TransferId id, const TensorView& destination, TransportOptions options,
                      StatusCallback done) {
-  protocol::Options parsed;
-  const std::optional<RemoteSpan> source =
-      parsed.ParseFromString(options) ? Unpack(parsed.source()) : std::nullopt;
-  if (!source || !parsed.has_source()) return done(ProtocolError("its options are malformed"));
-  if (source->size != destination.size) {
-    return done({Code::kInvalidArgument,
-                 absl::StrCat("the peer offered ", source->size,
-                              " bytes, but the destination holds ", destination.size)});
+  Offered offered;
+  if (Status status = Offered::Parse(options, destination.size, &offered); !status.ok()) {
+    return done(std::move(status));
   }
   if (destination.size == 0) return done({});
 
-  const auto transfer = std::make_shared<Transfer>(
-      Transfer{.id = id, .destination = destination, .done = std::move(done), .source = *source});
-  if (parsed.lease_slot() != 0) transfer->lease = {parsed.lease_slot(), parsed.lease_serial()};
+  const auto transfer = std::make_shared<Transfer>(Transfer{
+      .id = id, .destination = destination, .done = std::move(done), .source = offered.source});
+  if (offered.lease_slot != 0) transfer->lease = {offered.lease_slot, offered.lease_serial};
   if (!transfers_.emplace(id, transfer).second) {
     return transfer->done(ProtocolError("it offered two tensors under one id"));
   }
@@ -53,7 +54,7 @@ Status Receiver::OnStaged(TransferId id, const protocol::Remote& piece) {
   const TransferRef transfer = found->second;
   const uint64_t missing = transfer->destination.size - transfer->bytes_started;
   const std::optional<RemoteSpan> from = Unpack(piece);
-  if (!from || from->size == 0 || from->size > missing) {
+  if (!from || from->size < std::min(kSmallestPiece, missing) || from->size > missing) {
     return ProtocolError("it staged a piece that does not fit");
   }
   transfer->expects_pieces = from->size < missing;

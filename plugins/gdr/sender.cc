@@ -128,7 +128,7 @@ void Sender::Refuse(TransferId id, std::string_view reason) {
   protocol::Control message;
   message.set_transfer(id);
   message.set_refused(reason.substr(0, kKiB));
-  messenger_.Send(Messenger::Kind::kControl, message.SerializeAsString());
+  messenger_.Refuse(message.SerializeAsString());
 }
 
 Status Sender::OnConsumed(uint64_t address) {

@@ -32,7 +32,7 @@ TEST(StartupTest, NamesALibraryThatIsMissingOrIsAnotherOne) {
 
 TEST(TwinTest, ChecksEachFieldOfAnEndpoint) {
   const auto parse = [](const std::function<void(Twin&)>& damage) {
-    Twin twin = {1, {{.ip = "abcd", .port = 5}}, 1024, 1 << 30, 16, {4096, 64, 2}};
+    Twin twin = {1, {{.ip = "abcd"}}, 1024, 1 << 30, 16, {4096, 64, 2}};
     damage(twin);
     Twin parsed;
     const bool ok = Twin::Parse(twin.Serialize(), &parsed).ok();
@@ -48,19 +48,20 @@ TEST(TwinTest, ChecksEachFieldOfAnEndpoint) {
   EXPECT_FALSE(parse([](Twin& twin) { twin.leases.size = 7; }));
   EXPECT_FALSE(parse([](Twin& twin) { twin.leases.address = UINT64_MAX - 8; }));
   Twin twin;
-  EXPECT_THAT(Twin::Parse("\x08\x02", &twin).message(), ::testing::HasSubstr("version 2"));
+  EXPECT_THAT(Twin::Parse("\x08\x01", &twin).message(), ::testing::HasSubstr("version 1"));
   EXPECT_FALSE(Twin::Parse("\xff", &twin).ok());
 }
 
-TEST(TicketTest, FitsARequestAndDependsOnEveryByteOfTheSecret) {
+TEST(TicketTest, FitsARequestAndDependsOnEveryByteOfTheSecretAndOnTheNonce) {
   const std::string secret(100, 's');
-  const std::string ticket = Ticket(Wire::kLink, secret);
+  const std::string ticket = Ticket(Wire::kLink, secret, "nonce");
   EXPECT_LE(ticket.size(), 56);
-  EXPECT_NE(Ticket(Wire::kBulk, secret), ticket);
+  EXPECT_NE(Ticket(Wire::kBulk, secret, "nonce").substr(1), ticket.substr(1));
+  EXPECT_NE(Ticket(Wire::kLink, secret, "other"), ticket);
   for (size_t i = 0; i < secret.size(); ++i) {
     std::string other = secret;
     other[i] ^= 1;
-    EXPECT_NE(Ticket(Wire::kLink, other), ticket) << i;
+    EXPECT_NE(Ticket(Wire::kLink, other, "nonce"), ticket) << i;
   }
 }
 

@@ -20,27 +20,32 @@ Status Switchboard::Open() {
     if (fcntl(descriptor, F_SETFL, O_NONBLOCK) != 0) return SystemError("set up a channel");
   }
   Status last;
-  for (const Address& address : card_.addresses()) last = Listen(address);
+  for (const Address& address : card_.addresses()) {
+    Handle<rdma_cm_id> id;
+    GDR_RETURN_IF_ERROR(NewId(0, &id));
+    if (last = Bind(address, *id); last.ok()) addresses_.push_back(address);
+  }
   return addresses_.empty() ? last : Status();
 }
 
-Status Switchboard::Listen(Address address) {
-  const Library::Cm& cm = card_.library().cm;
-  Handle<rdma_cm_id> id;
-  GDR_RETURN_IF_ERROR(NewId(0, &id));
+Status Switchboard::Bind(const Address& address, rdma_cm_id& id) const {
   sockaddr_storage socket = address.ToSocket();
-  if (cm.bind_addr(id.get(), reinterpret_cast<sockaddr*>(&socket)) != 0 ||
-      cm.listen(id.get(), /*backlog=*/1024) != 0) {
+  if (card_.library().cm.bind_addr(&id, reinterpret_cast<sockaddr*>(&socket)) != 0) {
     const int error = errno;
     return card_.Error(absl::StrCat("listen at ", address.ToString()), error);
   }
-  if (id->verbs != card_.context()) {
-    return Unavailable(address.ToString(), " leads to another card than ", card_.name());
+  if (id.verbs == card_.context()) return {};
+  return Unavailable(address.ToString(), " leads to another card than ", card_.name());
+}
+
+Status Switchboard::Listen(PeerId peer, Address* address, Handle<rdma_cm_id>* id) const {
+  GDR_RETURN_IF_ERROR(NewId(peer, id));
+  GDR_RETURN_IF_ERROR(Bind(*address, **id));
+  if (card_.library().cm.listen(id->get(), /*backlog=*/1024) != 0) {
+    return card_.Error("listen", errno);
   }
   // The port lies at the same place for IPv6.
-  address.port = ntohs(id->route.addr.src_sin.sin_port);
-  addresses_.push_back(std::move(address));
-  listeners_.push_back(std::move(id));
+  address->port = ntohs((*id)->route.addr.src_sin.sin_port);
   return {};
 }
 

@@ -10,13 +10,14 @@
 
 namespace weft::plugin::gdr {
 
-// A transport's listeners, and the two channels on which all its connections' events arrive.
+// The addresses at which a transport can listen, and the two channels on which all its connections'
+// events arrive.
 class Switchboard {
  public:
   struct Event {
     rdma_cm_event_type type;
     int status = 0;
-    PeerId peer = 0;  // 0 for a listener's.
+    PeerId peer = 0;
     rdma_cm_id* id = nullptr;
 
     // For a request to connect: the new id, and what came with it.
@@ -27,7 +28,7 @@ class Switchboard {
 
   explicit Switchboard(const Card& card) : card_(card) {}
 
-  // Listens on each of the card's addresses that it can.
+  // Finds which of the card's addresses can be bound. It listens on none.
   Status Open();
 
   const std::vector<Address>& addresses() const { return addresses_; }
@@ -36,6 +37,8 @@ class Switchboard {
 
   // Its events name `peer`.
   Status NewId(PeerId peer, Handle<rdma_cm_id>* id) const;
+  // Likewise. Sets the port of `address`.
+  Status Listen(PeerId peer, Address* address, Handle<rdma_cm_id>* id) const;
   static void Assign(rdma_cm_id& id, PeerId peer);
 
   // Neither of these waits.
@@ -43,12 +46,11 @@ class Switchboard {
   void ClearCompletionEvents();
 
  private:
-  Status Listen(Address address);
+  Status Bind(const Address& address, rdma_cm_id& id) const;
 
   const Card& card_;
   Handle<ibv_comp_channel> completions_;
   Handle<rdma_event_channel> events_;
-  std::vector<Handle<rdma_cm_id>> listeners_;
   std::vector<Address> addresses_;
 };
 

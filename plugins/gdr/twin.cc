@@ -7,7 +7,7 @@
 namespace weft::plugin::gdr {
 namespace {
 
-constexpr uint32_t kVersion = 1;
+constexpr uint32_t kVersion = 2;
 
 }  // namespace
 
@@ -26,9 +26,8 @@ Status Twin::Parse(std::string_view endpoint, Twin* twin) {
            .leases = Unpack(message.leases()).value_or(RemoteSpan()),
            .mtu = message.mtu()};
   for (const protocol::Endpoint::Listener& listener : message.listeners()) {
-    twin->listeners.push_back(
-        {listener.ip(), static_cast<uint16_t>(listener.port()), listener.infiniband()});
-    if (!twin->listeners.back().is_valid() || listener.port() > UINT16_MAX) return malformed;
+    twin->listeners.push_back({.ip = listener.ip(), .infiniband = listener.infiniband()});
+    if (!twin->listeners.back().is_valid()) return malformed;
   }
   const bool sound = !twin->listeners.empty() && twin->queue_depth >= kMinQueueDepth &&
                      twin->max_message_bytes >= Messenger::kFragmentSize &&
@@ -43,7 +42,6 @@ Endpoint Twin::Serialize() const {
   for (const Address& address : listeners) {
     protocol::Endpoint::Listener& listener = *message.add_listeners();
     listener.set_ip(address.ip);
-    listener.set_port(address.port);
     listener.set_infiniband(address.infiniband);
   }
   message.set_queue_depth(queue_depth);
@@ -52,6 +50,20 @@ Endpoint Twin::Serialize() const {
   Pack(leases, message.mutable_leases());
   message.set_mtu(mtu);
   return message.SerializeAsString();
+}
+
+Status Offered::Parse(TransportOptions options, uint64_t expected_size, Offered* offered) {
+  protocol::Options message;
+  const std::optional<RemoteSpan> source =
+      message.ParseFromString(options) ? Unpack(message.source()) : std::nullopt;
+  if (!source || !message.has_source()) return ProtocolError("its options are malformed");
+  if (source->size != expected_size) {
+    return {Code::kInvalidArgument,
+            absl::StrCat("the peer offered ", source->size, " bytes, but the destination holds ",
+                         expected_size)};
+  }
+  *offered = {*source, message.lease_slot(), message.lease_serial()};
+  return {};
 }
 
 void Pack(const RemoteSpan& span, protocol::Remote* message) {

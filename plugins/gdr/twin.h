@@ -28,6 +28,15 @@ struct Twin {
   uint32_t mtu = 0;
 };
 
+// What a transfer's options say.
+struct Offered {
+  static Status Parse(TransportOptions options, uint64_t expected_size, Offered* offered);
+
+  RemoteSpan source;
+  uint32_t lease_slot = 0;  // 0: it has no lease, and must be staged.
+  uint64_t lease_serial = 0;
+};
+
 void Pack(const RemoteSpan& span, protocol::Remote* message);
 // Empty if it runs past the end of the address space.
 std::optional<RemoteSpan> Unpack(const protocol::Remote& message);

@@ -4,31 +4,22 @@
 #include <utility>
 
 #include "plugins/gdr/errors.h"
+#include "plugins/support/proof.h"
 
 namespace weft::plugin::gdr {
 namespace {
 
 // A request has room for 56 bytes.
-constexpr size_t kTicketSize = 49;
+constexpr size_t kTicketSize = 1 + kProofSize;
 constexpr int kResolveTimeoutMs = 2000;
 // To Soft-RoCE, 7 means for ever.
 constexpr uint8_t kRetries = 6;
 
-// Takes as long wherever they differ.
-bool IsSameTicket(std::string_view shown, std::string_view expected) {
-  if (shown.size() < expected.size()) return false;
-  int difference = 0;
-  for (size_t i = 0; i < expected.size(); ++i) difference |= shown[i] ^ expected[i];
-  return difference == 0;
-}
-
 }  // namespace
 
-std::string Ticket(Wire::Lane lane, std::string_view secret) {
-  std::string ticket(kTicketSize, '\0');
-  ticket[0] = static_cast<char>(lane);
-  for (size_t i = 0; i < secret.size(); ++i) ticket[1 + i % (kTicketSize - 1)] ^= secret[i];
-  return ticket;
+std::string Ticket(Wire::Lane lane, std::string_view secret, std::string_view nonce) {
+  const std::string lane_byte(1, static_cast<char>(lane));
+  return lane_byte + Prove(secret, {"gdr", lane_byte, nonce});
 }
 
 uint8_t AckTimeoutFor(uint64_t timeout_ms) {
@@ -73,7 +64,14 @@ void Wire::Keep(Lane lane, Handle<rdma_cm_id> id) {
                 }};
 }
 
-Status Wire::Dial(const Path& path) {
+Status Wire::Listen(Address* address, std::string* nonce) {
+  const Nonce fresh = NewNonce();
+  *nonce = nonce_.assign(fresh.begin(), fresh.end());
+  return switchboard_.Listen(terms_.peer, address, &listener_);
+}
+
+Status Wire::Dial(const Path& path, std::string nonce) {
+  nonce_ = std::move(nonce);
   route_ = absl::StrCat(" from ", path.from.ToString(), " to ", path.to.ToString());
   for (const Lane lane : {kLink, kBulk}) {
     Handle<rdma_cm_id> id;
@@ -91,8 +89,10 @@ Status Wire::Dial(const Path& path) {
 }
 
 bool Wire::Admits(const Switchboard::Event& request) const {
+  // The network pads it.
+  const std::string shown = request.ticket.substr(0, kTicketSize);
   return std::ranges::any_of(std::array{kLink, kBulk}, [&](Lane lane) {
-    return ids_[lane] == nullptr && IsSameTicket(request.ticket, Ticket(lane, terms_.secret));
+    return ids_[lane] == nullptr && IsSameProof(shown, Ticket(lane, terms_.secret, nonce_));
   });
 }
 
@@ -107,7 +107,7 @@ Status Wire::Accept(Switchboard::Event request) {
 
 Status Wire::Connect(Lane lane) {
   GDR_RETURN_IF_ERROR(MakePair(lane));
-  const std::string ticket = Ticket(lane, terms_.secret);
+  const std::string ticket = Ticket(lane, terms_.secret, nonce_);
   rdma_conn_param parameters = Parameters();
   parameters.private_data = ticket.data();
   parameters.private_data_len = ticket.size();
@@ -149,7 +149,7 @@ Status Wire::OnEvent(const Switchboard::Event& event) {
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
       return Connect(lane);
     case RDMA_CM_EVENT_ESTABLISHED:
-      ++established_;
+      if (++established_ == kLanes) listener_.reset();
       return {};
     case RDMA_CM_EVENT_TIMEWAIT_EXIT:
     case RDMA_CM_EVENT_ADDR_CHANGE:

@@ -37,8 +37,9 @@ class Wire {
   // Makes the completion queue and some private memory. Slow.
   Status Prepare(uint64_t memory_bytes);
 
-  // One end dials, and the other accepts two requests.
-  Status Dial(const Path& path);
+  // One end listens until it has accepted two requests, and tells the other its port and `nonce`.
+  Status Listen(Address* address, std::string* nonce);
+  Status Dial(const Path& path, std::string nonce);
   // Whether the request is for a lane that is missing, from one who knows the secret.
   bool Admits(const Switchboard::Event& request) const;
   Status Accept(Switchboard::Event request);
@@ -61,15 +62,17 @@ class Wire {
   const Terms terms_;
   const std::function<void(ibv_qp*)> on_link_pair_;
   std::string route_;  // For errors.
+  std::string nonce_;
 
   Region memory_;
   Handle<ibv_cq> completions_;
   std::array<Handle<rdma_cm_id>, kLanes> ids_;
+  Handle<rdma_cm_id> listener_;
   int established_ = 0;
 };
 
-// What a dialler shows to be let in: the lane, then the pair's secret folded to a fixed size.
-std::string Ticket(Wire::Lane lane, std::string_view secret);
+// What a dialler shows to be let in: the lane, then a proof of the pair's secret.
+std::string Ticket(Wire::Lane lane, std::string_view secret, std::string_view nonce);
 
 // The card's exponent for the longest wait for an acknowledgement that, with all its retries, takes
 // at most half of `timeout_ms`.

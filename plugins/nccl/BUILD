@@ -1,7 +1,10 @@
 load("//core/transport/sdk:plugin.bzl", "weft_transport_plugin")
 load(":nvcc_check.bzl", "nvcc_check")
 
-package(default_visibility = ["//plugins/nccl:__subpackages__"])
+package(default_visibility = [
+    "//plugins/nccl:__subpackages__",
+    "//tools/fuzz:__pkg__",
+])
 
 weft_transport_plugin(
     name = "nccl",
@@ -97,6 +100,7 @@ cc_library(
         ":communicator",
         ":sequencer",
         "//core/transport/sdk",
+        "//plugins/support:proof",
         "@conda//:abseil",
     ],
 )

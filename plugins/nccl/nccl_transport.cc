@@ -1,5 +1,6 @@
 #include "plugins/nccl/nccl_transport.h"
 
+#include <cstring>
 #include <map>
 #include <mutex>
 #include <set>
@@ -13,6 +14,7 @@
 #include "core/transport/sdk/drain.h"
 #include "plugins/nccl/gpu_claim.h"
 #include "plugins/nccl/team.h"
+#include "plugins/support/proof.h"
 
 namespace weft::plugin::nccl {
 namespace {
@@ -21,11 +23,12 @@ constexpr int64_t kDefaultTimeoutMs = 120'000;
 constexpr int64_t kLongestTimeoutMs = 86'400'000;
 // A peer sends at most a vote and an end for each Join that we have yet to make.
 constexpr size_t kMaxEarlyMessages = 256;
+constexpr uint64_t kNoJoin = UINT64_MAX;
 
-// FNV-1a. The host has authenticated the channel, so this need only tell pairs apart.
+// The host has authenticated the channel, so this need only tell pairs apart, and keep the secret.
 uint64_t Digest(std::string_view secret) {
-  uint64_t digest = 0xcbf29ce484222325;
-  for (const unsigned char byte : secret) digest = (digest ^ byte) * 0x100000001b3;
+  uint64_t digest = 0;
+  std::memcpy(&digest, Prove(secret, {"nccl"}).data(), sizeof digest);
   return digest;
 }
 
@@ -107,9 +110,14 @@ class NcclTransport final : public Transport, Collectives {
     }
     if (envelope->join > peer.joins) return peer.early.push_back(*std::move(envelope));
     // Anything else is for a team that has ended. Delivering calls nothing back.
-    if (envelope->join == peer.seat.join && peer.seat.team != nullptr) {
-      peer.seat.team->Deliver(peer.seat.rank, std::move(envelope->message));
+    if (envelope->join != peer.seat.join || peer.seat.team == nullptr) return;
+    if (peer.seat.team->HasRoomFor(bytes.size())) {
+      return peer.seat.team->Deliver(peer.seat.rank, std::move(envelope->message), bytes.size());
     }
+    // Nothing may follow the message that is lost.
+    peer.seat.join = kNoJoin;
+    lock.unlock();
+    environment_.ReportFailure(id, Violation("it says too much"));
   }
 
   void TransportOptionsFromTensor(PeerId peer, TransferId id, TensorView source,

@@ -21,7 +21,7 @@
 
 namespace weft::plugin::nccl {
 
-inline constexpr int kProtocolVersion = 1;
+inline constexpr int kProtocolVersion = 2;
 inline constexpr int kSequencerRank = 0;
 
 // The first two groups are the warm-up's. The sequencer numbers the rest.

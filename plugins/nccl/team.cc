@@ -17,6 +17,11 @@ namespace {
 constexpr int kPollFraction = 8;
 constexpr Clock::duration kLongestPollInterval = std::chrono::milliseconds(1);
 
+// Room for a quarter of a million small messages, each counted with what its place in the mailbox
+// takes.
+constexpr size_t kMaxUnreadBytes = size_t{64} << 20;
+constexpr size_t kBytesToPost = 256;
+
 template <typename Part, typename M>
 concept Handles = requires(Part part, const M& message) { part.On(0, message); };
 
@@ -74,8 +79,12 @@ void Team::Cancel(uint64_t id) {
   });
 }
 
-void Team::Deliver(int from, Message message) {
-  mailbox_.Post([this, from, message = std::move(message)] {
+bool Team::HasRoomFor(size_t size) const { return unread_bytes_ + size < kMaxUnreadBytes; }
+
+void Team::Deliver(int from, Message message, size_t size) {
+  unread_bytes_ += size + kBytesToPost;
+  mailbox_.Post([this, from, message = std::move(message), size] {
+    unread_bytes_ -= size + kBytesToPost;
     if (!end_) Dispatch(from, message);
   });
 }

@@ -56,7 +56,10 @@ class Team final : private TeamContext {
   void Release(int to, TransferId id, StatusCallback done);
   void Run(const Collective& collective, StatusCallback done);
   void Cancel(uint64_t id);
-  void Deliver(int from, Message message);
+  // `size` is the message's on the wire. The thread may be held up in NCCL while peers go on
+  // talking, so ask first.
+  bool HasRoomFor(size_t size) const;
+  void Deliver(int from, Message message, size_t size = 0);
 
   // Each ends the team. After `done`, it calls nothing of the Environment's.
   void Leave(Callback<> done);
@@ -88,6 +91,7 @@ class Team final : private TeamContext {
   Options options_;
   const Clock::time_point began_ = Clock::now();
   Mailbox mailbox_;
+  std::atomic<size_t> unread_bytes_ = 0;
   std::atomic<bool> ended_ = false;  // And the GPU is free.
 
   bool has_gpu_ = false;  // Until then, an earlier team is leaving it.

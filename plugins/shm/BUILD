@@ -52,9 +52,11 @@ cc_library(
         "protocol.h",
         "ring.h",
     ],
+    visibility = ["//tools/fuzz:__pkg__"],
     deps = [
         ":system",
         "//core/transport/sdk",
+        "//plugins/support:proof",
     ],
 )
 
@@ -102,6 +104,7 @@ cc_test(
         "faulty_peer_test.cc",
         "ring_test.cc",
         "shm_transport_test.cc",
+        "stranger_test.cc",
     ],
     deps = [
         ":arena_pool",
@@ -109,6 +112,7 @@ cc_test(
         ":system",
         ":test_host",
         "//core/transport/sdk",
+        "//plugins/support:proof",
         "@conda//:gtest_main",
     ],
 )

@@ -1,19 +1,24 @@
 #include "plugins/shm/connector.h"
 
+#include <sys/timerfd.h>
+
 #include <algorithm>
 #include <utility>
+
+#include "plugins/support/proof.h"
 
 namespace weft::plugin::shm {
 namespace {
 
 constexpr size_t kMaxUnclaimedCalls = 128;
 
-// Takes the same time wherever the secrets differ.
-bool HasSecret(std::string_view hello, std::string_view secret) {
-  if (hello.size() != sizeof(Hello) + secret.size()) return false;
-  int difference = 0;
-  for (size_t i = 0; i < secret.size(); ++i) difference |= hello[sizeof(Hello) + i] ^ secret[i];
-  return difference == 0;
+// The names are random, and so serve as nonces.
+std::string ProofFor(std::string_view secret, const Address& speaker, const Address& hearer) {
+  return Prove(secret, {"shm", BytesOf(speaker.name), BytesOf(hearer.name)});
+}
+
+bool Shows(const Socket::Packet& hello, std::string_view proof) {
+  return IsSameProof(std::string_view(hello.bytes).substr(sizeof(Hello)), proof);
 }
 
 }  // namespace
@@ -23,6 +28,9 @@ Status Connector::Listen() {
   if (Status status = Socket::Listen(address_.socket_name(), &listener_); !status.ok()) {
     return status;
   }
+  timer_ = Descriptor(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
+  if (!timer_.is_open()) return SystemError("create a timer");
+  if (Status status = poller_.Watch(timer_.get(), kTag); !status.ok()) return status;
   // By edge, or a call that cannot be accepted for lack of descriptors would keep the host awake.
   return poller_.Watch(listener_.fd(), kTag, Poller::Trigger::kEdge);
 }
@@ -31,11 +39,11 @@ Status Connector::Start(const PeerInfo& peer, StatusCallback& done) {
   const std::optional<Address> twin = Address::Parse(peer.endpoint);
   if (!twin) return {Code::kInvalidArgument, "the peer's shared-memory endpoint is malformed"};
   if (Status status = address_.CheckReach(*twin); !status.ok()) return status;
-  if (peer.secret.empty() || peer.secret.size() > Socket::kMaxPacketSize - sizeof(Hello)) {
-    return {Code::kInvalidArgument, "the pair's secret is empty or too long"};
-  }
+  if (peer.secret.empty()) return {Code::kInvalidArgument, "the pair's secret is empty"};
 
-  Attempt attempt{.peer = peer.id, .secret = std::string(peer.secret)};
+  Attempt attempt{.peer = peer.id,
+                  .our_proof = ProofFor(peer.secret, address_, *twin),
+                  .twins_proof = ProofFor(peer.secret, *twin, address_)};
   attempt.dials = address_.name < twin->name;
   Status status =
       SharedMemory::Create("weft-rings", SegmentSize(tensor_ring_size_), &attempt.segment);
@@ -72,6 +80,7 @@ std::vector<Connector::Outcome> Connector::Advance() {
     outcomes.push_back(std::move(outcome));
     return true;
   });
+  DropOverdueCalls();
   return outcomes;
 }
 
@@ -88,14 +97,18 @@ Status Connector::AcceptCalls() {
   // A batch at a time, so that a call can be claimed before newer ones push it out. They may do
   // that, since calls that nobody ever claims must not block the rest.
   for (size_t accepted = 0; accepted < kMaxUnclaimedCalls / 2; ++accepted) {
-    Call call;
+    Call call{.arrival = Clock::now()};
     if (Status status = listener_.Accept(&call.socket); !status.ok() || !call.socket.is_open()) {
       return status;
     }
     if (Status status = poller_.Watch(call.socket.fd(), kTag); !status.ok()) return status;
     if (unclaimed_.size() == kMaxUnclaimedCalls) {
-      Drop(unclaimed_.front());
-      unclaimed_.pop_front();
+      // A twin speaks as soon as it has dialled, so the silent go first.
+      const auto victim = std::ranges::min_element(unclaimed_, {}, [](const Call& old) {
+        return std::pair(old.hello.has_value(), old.arrival);
+      });
+      Drop(*victim);
+      unclaimed_.erase(victim);
     }
     unclaimed_.push_back(std::move(call));
   }
@@ -103,12 +116,26 @@ Status Connector::AcceptCalls() {
   return {};
 }
 
-// Reads a call's Hello. Drops the call and returns false if it hung up, or spoke out of turn.
+void Connector::DropOverdueCalls() {
+  const Clock::time_point overdue = Clock::now() - patience_;
+  for (; !unclaimed_.empty() && unclaimed_.front().arrival <= overdue; unclaimed_.pop_front()) {
+    Drop(unclaimed_.front());
+  }
+  itimerspec timer = {};  // Setting it also ends its being readable.
+  if (!unclaimed_.empty()) {
+    const int64_t left = std::chrono::nanoseconds(unclaimed_.front().arrival - overdue).count();
+    timer.it_value = {left / std::nano::den, left % std::nano::den};
+  }
+  timerfd_settime(timer_.get(), 0, &timer, nullptr);
+}
+
+// Reads a call's Hello. Drops the call and returns false if it hung up, or said anything else.
 bool Connector::Hear(Call& call) {
   Socket::Packet packet;
   const Socket::Arrival arrival = call.socket.Receive(&packet);
   if (arrival == Socket::Arrival::kNothing) return true;
-  if (arrival == Socket::Arrival::kPacket && !call.hello) {
+  if (arrival == Socket::Arrival::kPacket && !call.hello &&
+      packet.bytes.size() == sizeof(Hello) + kProofSize) {
     call.hello = std::move(packet);
     return true;
   }
@@ -125,7 +152,7 @@ void Connector::Drop(Call& call) {
 
 bool Connector::Claim(Attempt& attempt) {
   const auto call = std::ranges::find_if(unclaimed_, [&](const Call& candidate) {
-    return candidate.hello && HasSecret(candidate.hello->bytes, attempt.secret);
+    return candidate.hello && Shows(*candidate.hello, attempt.twins_proof);
   });
   if (call == unclaimed_.end()) return false;
   attempt.call = std::move(*call);
@@ -135,7 +162,7 @@ bool Connector::Claim(Attempt& attempt) {
 
 Status Connector::SendHello(Attempt& attempt) const {
   const Hello hello{kProtocolVersion, tensor_ring_size_};
-  Status status = attempt.call.socket.Send(std::string(BytesOf(hello)) + attempt.secret,
+  Status status = attempt.call.socket.Send(std::string(BytesOf(hello)) + attempt.our_proof,
                                            attempt.segment.file());
   attempt.segment.CloseFile();
   return status;
@@ -143,7 +170,7 @@ Status Connector::SendHello(Attempt& attempt) const {
 
 Status Connector::Complete(Attempt& attempt, std::unique_ptr<Channel>* channel) {
   const Socket::Packet& packet = *attempt.call.hello;
-  if (!HasSecret(packet.bytes, attempt.secret)) {
+  if (!Shows(packet, attempt.twins_proof)) {
     return {Code::kPermissionDenied, "the process at the peer's socket lacks the pair's secret"};
   }
   Hello hello{};

@@ -1,6 +1,7 @@
 #ifndef PLUGINS_SHM_CONNECTOR_H_
 #define PLUGINS_SHM_CONNECTOR_H_
 
+#include <chrono>
 #include <cstdint>
 #include <list>
 #include <memory>
@@ -14,9 +15,9 @@
 
 namespace weft::plugin::shm {
 
-// Makes a Channel for each pair. The twin with the lower name dials, and sends the pair's secret
-// and its segment. The other answers likewise once its own host has given it that secret, so a
-// caller that does not know one gets nothing.
+// Makes a Channel for each pair. The twin with the lower name dials, and sends a proof of the
+// pair's secret and its segment. The other answers likewise once its own host has given it that
+// secret, so a caller that does not know one gets nothing.
 //
 // Not thread-safe. It calls no callback, but hands each back, so that its owner may hold a lock.
 class Connector {
@@ -31,8 +32,10 @@ class Connector {
     std::unique_ptr<Channel> channel;  // Set if the status is OK.
   };
 
-  Connector(Poller& poller, uint64_t tensor_ring_size)
-      : poller_(poller), tensor_ring_size_(tensor_ring_size) {}
+  // A call that no Start claims within `patience` is dropped.
+  Connector(Poller& poller, uint64_t tensor_ring_size,
+            std::chrono::milliseconds patience = std::chrono::minutes(1))
+      : poller_(poller), tensor_ring_size_(tensor_ring_size), patience_(patience) {}
 
   Status Listen();
   const Address& address() const { return address_; }
@@ -47,14 +50,18 @@ class Connector {
   StatusCallback Abandon(PeerId peer);
 
  private:
+  using Clock = std::chrono::steady_clock;
+
   // A socket whose Hello has yet to come, or to be claimed.
   struct Call {
     Socket socket;
     std::optional<Socket::Packet> hello;
+    Clock::time_point arrival;
   };
   struct Attempt {
     PeerId peer = 0;
-    std::string secret;
+    std::string our_proof;
+    std::string twins_proof;
     StatusCallback done;
     SharedMemory segment;
     bool dials = false;
@@ -62,6 +69,7 @@ class Connector {
   };
 
   Status AcceptCalls();
+  void DropOverdueCalls();
   bool Hear(Call& call);
   void Drop(Call& call);
   bool Claim(Attempt& attempt);
@@ -70,8 +78,10 @@ class Connector {
 
   Poller& poller_;
   const uint64_t tensor_ring_size_;
+  const std::chrono::milliseconds patience_;
   Address address_;
   Socket listener_;
+  Descriptor timer_;  // For the oldest unclaimed call.
   std::list<Attempt> attempts_;
   std::list<Call> unclaimed_;  // Oldest first.
 };

@@ -18,7 +18,7 @@
 namespace weft::plugin::shm {
 
 // Changes with anything in this file or in the rings' format. Twins must agree on it.
-inline constexpr uint64_t kProtocolVersion = 1;
+inline constexpr uint64_t kProtocolVersion = 2;
 
 inline constexpr uint64_t kLinkRingSize = 256 * kKiB;
 inline constexpr uint64_t kChunkSize = 64 * kKiB;
@@ -30,9 +30,6 @@ constexpr bool IsTensorRingSize(uint64_t size) {
 // A tensor up to this size is copied by whichever thread comes upon it, as that costs less than a
 // hand-off. One call of Progress copies about this much each way, and defers the rest.
 inline constexpr uint64_t kQuickCopySize = 64 * kKiB;
-
-// Whether to copy a tensor's chunks with streaming stores.
-constexpr bool StreamsChunks(uint64_t tensor_size) { return tensor_size >= kMiB; }
 
 // The start of a segment. The link ring's bytes follow, and then the tensor ring's.
 struct alignas(4096) SegmentHeader {
@@ -52,7 +49,8 @@ constexpr uint64_t SegmentSize(uint64_t tensor_ring_size) {
 
 // Packets on the socket. After the Hello, any packet but an ArenaNotice is a doorbell.
 
-struct Hello {  // The pair's secret follows, and the segment's descriptor is attached.
+// A proof of the pair's secret follows, and the segment's descriptor is attached.
+struct Hello {
   uint64_t version;
   uint64_t tensor_ring_size;
 };

@@ -23,6 +23,8 @@ weft_transport_plugin(
     deps = [
         "//core/transport/sdk",
         "//plugins/support",
+        "//plugins/support:front_door",
+        "//plugins/support:proof",
     ],
 )
 
@@ -37,6 +39,8 @@ cc_test(
         "//core/base:testing",
         "//core/transport/conformance",
         "//plugins/support",
+        "//plugins/support:proof",
+        "//plugins/support:test_caller",
         "@conda//:gtest_main",
     ],
 )

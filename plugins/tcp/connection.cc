@@ -1,5 +1,9 @@
 #include "plugins/tcp/connection.h"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
 #include <tuple>
 #include <utility>
 
@@ -16,6 +20,19 @@ Status HostsOf(const HostPort& address, bool numeric_only, std::vector<std::stri
   Status status = Resolve(address, numeric_only, &resolved);
   for (const SocketAddress& one : resolved) hosts->push_back(one.ToHostPort().host);
   return status;
+}
+
+// The host notices a cut link, but not a cut of the tensors' connection alone. The peer's kernel
+// answers these probes however busy the peer is, whereas TCP_USER_TIMEOUT would also end a
+// connection whose reader has paused.
+void KeepAlive(const TcpSocket& socket, int seconds) {
+  const auto set = [&](int level, int name, int value) {
+    setsockopt(socket.descriptor(), level, name, &value, sizeof value);
+  };
+  set(IPPROTO_TCP, TCP_KEEPIDLE, seconds / 2);
+  set(IPPROTO_TCP, TCP_KEEPINTVL, 1);
+  set(IPPROTO_TCP, TCP_KEEPCNT, seconds - (seconds / 2));
+  set(SOL_SOCKET, SO_KEEPALIVE, 1);
 }
 
 }  // namespace
@@ -48,7 +65,7 @@ void Connection::Start(const PeerInfo& peer) {
 void Connection::Introduce(std::string secret, std::vector<std::string> hosts) {
   std::unique_lock lock(mutex_);
   if (ended_) return;
-  handshake_.emplace(std::move(secret), std::move(hosts), shared_.ports, shared_.poller,
+  handshake_.emplace(std::move(secret), std::move(hosts), shared_.premises, shared_.poller,
                      TagOf(kLanes));
   const std::string introduction = handshake_->Introduce();
   lock.unlock();
@@ -85,6 +102,7 @@ void Connection::AdvanceHandshake() {
   if (status.ok()) {
     owned_streams_ = std::make_unique<Streams>(handshake_->TakeWires());
     handshake_.reset();
+    KeepAlive(owned_streams_->wires[kBulk]->socket(), shared_.keepalive_seconds);
     for (const Lane lane : {kLink, kBulk}) {
       if (status.ok()) status = owned_streams_->wires[lane]->Watch(TagOf(lane));
     }

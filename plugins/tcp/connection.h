@@ -22,7 +22,8 @@ namespace weft::plugin::tcp {
 // What a transport's connections share.
 struct Shared {
   Environment& environment;
-  PortRange ports;
+  Premises premises;
+  int keepalive_seconds = 0;
   Poller poller;
   std::atomic<int> connections = 0;
 };

@@ -8,7 +8,7 @@ namespace weft::plugin::tcp {
 namespace {
 
 // Beyond this many callers that have not said who they are, the oldest is dropped.
-constexpr size_t kMaxCalls = 16;
+constexpr size_t kMaxCalls = 64;
 // Hosts that met with no network are on one machine.
 constexpr std::string_view kLoopback = "127.0.0.1";
 
@@ -18,26 +18,19 @@ uint64_t MakeClaim(bool has_dialled) {
                                                                              << 63;
 }
 
-// Takes as long wherever they differ. They have one size.
-bool AreEqual(std::string_view a, std::string_view b) {
-  int difference = 0;
-  for (size_t i = 0; i < a.size(); ++i) difference |= a[i] ^ b[i];
-  return difference == 0;
-}
-
 }  // namespace
 
-Handshake::Handshake(std::string secret, std::vector<std::string> hosts, PortRange ports,
+Handshake::Handshake(std::string secret, std::vector<std::string> hosts, const Premises& premises,
                      Poller& poller, uint64_t tag)
     : secret_(std::move(secret)),
       hosts_(hosts.empty() ? std::vector{std::string(kLoopback)} : hosts),
-      ports_(ports),
+      premises_(premises),
       poller_(poller),
       tag_(tag),
       claim_(MakeClaim(!hosts.empty())) {}
 
 std::string Handshake::Introduce() const {
-  std::string message(BytesOf(Introduction{claim_}));
+  std::string message(BytesOf(Introduction{claim_, nonce_}));
   for (const std::string& host : hosts_) message += host + "\n";
   return message;
 }
@@ -47,6 +40,7 @@ Status Handshake::OnTwinMessage(std::string_view message, std::string* reply) {
   Invitation invitation{};
   if (!is_caller_ && FromBytes(message.substr(0, sizeof introduction), &introduction)) {
     is_caller_ = claim_ > introduction.claim;
+    twins_nonce_ = introduction.nonce;
     if (*is_caller_) return {};
     Status status = Listen(message.substr(sizeof introduction), &invitation);
     if (status.ok()) *reply = BytesOf(invitation);
@@ -60,8 +54,9 @@ Status Handshake::OnTwinMessage(std::string_view message, std::string* reply) {
 }
 
 Status Handshake::ListenAt(const std::string& host, int* port) {
+  const PortRange& ports = premises_.ports;
   Status status;
-  for (int candidate = ports_.first; candidate <= ports_.last; ++candidate) {
+  for (int candidate = ports.first; candidate <= ports.last; ++candidate) {
     HostPort address{host, candidate};
     std::shared_ptr<TcpSocket> socket;
     if (status = TcpSocket::Listen(&address, &socket); !status.ok()) continue;
@@ -69,11 +64,12 @@ Status Handshake::ListenAt(const std::string& host, int* port) {
     listener_ = std::make_unique<Wire>(std::move(socket), poller_);
     return listener_->Watch(tag_);
   }
-  if (ports_.first == 0) return status;
+  if (ports.first == 0) return status;
   return {status.code(), "no port of the setting tcp.ports is free at " + host};
 }
 
 Status Handshake::Listen(std::string_view hosts, Invitation* invitation) {
+  const FrontDoor& front = premises_.front_door;
   std::string chosen;
   uint16_t index = 0;
   for (size_t end = 0; (end = hosts.find('\n')) != std::string_view::npos; ++index) {
@@ -81,13 +77,14 @@ Status Handshake::Listen(std::string_view hosts, Invitation* invitation) {
     hosts.remove_prefix(end + 1);
     std::vector<SocketAddress> resolved;
     if (!Resolve(address, /*numeric_only=*/true, &resolved).ok()) break;
-    if (resolved.front().IsOfThisMachine()) {
-      chosen = address.host;
+    const std::string host = resolved.front().ToHostPort().host;
+    if (front.Covers(host) && resolved.front().IsOfThisMachine()) {
+      chosen = host;
       invitation->host = index;
       break;
     }
-    // If none is ours, something between the hosts translates addresses.
-    if (index == 0) chosen = resolved.front().storage.ss_family == AF_INET ? "0.0.0.0" : "::";
+    // If none will do, something between the hosts translates addresses or forwards ports.
+    if (index == 0) chosen = front.host.empty() ? kLoopback : front.host;
   }
   if (chosen.empty()) return ProtocolError("it named no address to listen at");
   int port = 0;
@@ -143,12 +140,8 @@ Status Handshake::Advance() {
   return {};
 }
 
-std::string Handshake::HelloFor(Lane lane, bool is_from_caller) const {
-  return std::string(BytesOf(Hello{lane, is_from_caller})) + secret_;
-}
-
 Status Handshake::Greet(Call& call) const {
-  const std::string hello = HelloFor(call.lane, *is_caller_);
+  const std::string hello = WithProof({call.lane, *is_caller_}, secret_, twins_nonce_);
   size_t written = 0;
   Status status = call.wire->Write(hello, {}, &written);
   if (!status.ok() || (written == 0 && *is_caller_)) return status;  // It is still connecting.
@@ -161,14 +154,15 @@ Status Handshake::Converse(Call& call) {
   if (*is_caller_ && !call.greeted) return Greet(call);
 
   // Whatever follows the Hello is for the wire's next owner.
-  std::string rest(sizeof(Hello) + secret_.size() - call.heard.size(), '\0');
+  std::string rest(sizeof(Hello) + kProofSize - call.heard.size(), '\0');
   size_t count = 0;
   if (Status status = call.wire->Read(rest, {}, &count); !status.ok()) return status;
   call.heard.append(rest, 0, count);
   if (count < rest.size()) return {};
 
   if (!*is_caller_) call.lane = call.heard.front() == kBulk ? kBulk : kLink;
-  if (!AreEqual(call.heard, HelloFor(call.lane, !*is_caller_)) || wires_[call.lane] != nullptr) {
+  if (!IsSameProof(call.heard, WithProof({call.lane, !*is_caller_}, secret_, nonce_)) ||
+      wires_[call.lane] != nullptr) {
     return {Code::kPermissionDenied, "what answered is not the peer"};
   }
   if (Status status = call.greeted ? Status() : Greet(call); !status.ok()) return status;

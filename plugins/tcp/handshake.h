@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "plugins/support/front_door.h"
 #include "plugins/tcp/protocol.h"
 #include "plugins/tcp/wire.h"
 
@@ -21,8 +22,15 @@ struct PortRange {
   int last = 0;
 };
 
+// Where a host may listen.
+struct Premises {
+  FrontDoor front_door;
+  PortRange ports;
+};
+
 // Makes a pair's connections. The twin whose host was dialled listens, at the address that was
-// dialled, and only until its twin has called. A caller that lacks the pair's secret gets nothing.
+// dialled if its front door covers that, and only until its twin has called. A caller that cannot
+// prove the pair's secret gets nothing.
 //
 // Not thread-safe, and never waits. After an error it is of no more use.
 class Handshake {
@@ -31,8 +39,8 @@ class Handshake {
 
   // `hosts` are numeric, and empty unless this host dialled. `poller` reports `tag` when Advance
   // has work.
-  Handshake(std::string secret, std::vector<std::string> hosts, PortRange ports, Poller& poller,
-            uint64_t tag);
+  Handshake(std::string secret, std::vector<std::string> hosts, const Premises& premises,
+            Poller& poller, uint64_t tag);
 
   // The first message for the twin.
   std::string Introduce() const;
@@ -61,15 +69,16 @@ class Handshake {
   // Moves the call's wire to `wires_` when it is done.
   Status Converse(Call& call);
   Status Greet(Call& call) const;
-  std::string HelloFor(Lane lane, bool is_from_caller) const;
 
   const std::string secret_;
   const std::vector<std::string> hosts_;
-  const PortRange ports_;
+  const Premises& premises_;
   Poller& poller_;
   const uint64_t tag_;
   const uint64_t claim_;
+  const Nonce nonce_ = NewNonce();
 
+  Nonce twins_nonce_ = {};
   std::optional<bool> is_caller_;
   std::string called_;  // The address, once it is known.
   std::unique_ptr<Wire> listener_;

@@ -10,8 +10,10 @@
 
 #include <bit>
 #include <cstdint>
+#include <string>
 #include <string_view>
 
+#include "plugins/support/proof.h"
 #include "plugins/support/system.h"
 
 namespace weft::plugin::tcp {
@@ -19,7 +21,7 @@ namespace weft::plugin::tcp {
 static_assert(std::endian::native == std::endian::little);
 
 // The transport's endpoint. It changes with anything in this file, and twins must agree on it.
-inline constexpr std::string_view kProtocol = "weft-tcp 1";
+inline constexpr std::string_view kProtocol = "weft-tcp 2";
 
 // One call of Progress moves at most a chunk each way for a peer.
 inline constexpr uint64_t kChunkSize = 512 * kKiB;
@@ -36,6 +38,7 @@ inline constexpr int kLanes = 2;
 struct Introduction {
   // The twin with the higher claim calls. One whose host dialled has the top bit set.
   uint64_t claim;
+  Nonce nonce;  // For the other twin's Hellos.
 };
 
 struct Invitation {
@@ -43,11 +46,16 @@ struct Invitation {
   uint16_t port;
 };
 
-// The first bytes each way on a connection. The pair's secret follows.
+// The first bytes each way on a connection. A proof of the pair's secret follows.
 struct Hello {
   Lane lane;
   bool is_from_caller;
 };
+
+// `nonce` is from the Introduction of the twin that will hear it.
+inline std::string WithProof(Hello hello, std::string_view secret, const Nonce& nonce) {
+  return std::string(BytesOf(hello)) + Prove(secret, {kProtocol, BytesOf(hello), BytesOf(nonce)});
+}
 
 // On the link. The payload follows.
 struct FrameHeader {

@@ -1,8 +1,8 @@
 #include <gtest/gtest.h>
-#include <sys/socket.h>
 
-#include <atomic>
+#include <deque>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <thread>
 #include <vector>
@@ -10,6 +10,7 @@
 #include "core/base/testing.h"
 #include "core/transport/conformance/conformance.h"
 #include "plugins/support/tcp_socket.h"
+#include "plugins/support/test_caller.h"
 #include "plugins/tcp/protocol.h"
 
 WEFT_CONFORMANCE_SUITE(Tcp, {.transport = "tcp"});
@@ -27,52 +28,36 @@ std::unique_ptr<TestHost> NewHost(TestHost::Settings settings = {}) {
   return TestHost::Create(*TransportRegistry::Default(), "tcp", std::move(settings)).value();
 }
 
-// One blocking end of a connection to loopback.
-class Caller {
- public:
-  explicit Caller(int port, const std::string& host = "127.0.0.1") {
-    std::vector<SocketAddress> addresses;
-    EXPECT_TRUE(Resolve({host, port}, /*numeric_only=*/true, &addresses).ok());
-    is_connected_ = connect(socket_.get(), addresses[0].get(), addresses[0].size) == 0;
-  }
-
-  bool is_connected() const { return is_connected_; }
-  void Say(std::string_view bytes) const {
-    EXPECT_EQ(send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL), bytes.size());
-  }
-  // Fewer bytes only if the connection has ended.
-  std::string Hear(size_t size) const {
-    std::string bytes(size, '\0');
-    bytes.resize(std::max<ssize_t>(0, recv(socket_.get(), bytes.data(), size, MSG_WAITALL)));
-    return bytes;
-  }
-
- private:
-  Descriptor socket_{socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)};
-  bool is_connected_ = false;
-};
-
-std::string HelloFor(Lane lane, std::string_view secret = kSecret) {
-  return std::string(BytesOf(Hello{lane, true})) + std::string(secret);
-}
-
 // The test plays the twin that calls.
 class ListenerTest : public ::testing::Test {
  protected:
-  void Invite() {
-    const auto port = std::make_shared<std::atomic<int>>(0);
-    connected_ = host_->Connect({1, kProtocol, kSecret}, [port](const std::string& message) {
-      if (Invitation invitation{}; FromBytes(message, &invitation)) *port = invitation.port;
+  void Invite(const std::string& dialled = "127.0.0.1") {
+    struct Heard {
+      std::mutex mutex;
+      Introduction introduction{};
+      Invitation invitation{};
+    };
+    const auto heard = std::make_shared<Heard>();
+    connected_ = host_->Connect({1, kProtocol, kSecret}, [heard](const std::string& message) {
+      const std::lock_guard lock(heard->mutex);
+      if (FromBytes(message, &heard->invitation)) return;
+      EXPECT_TRUE(FromBytes(message.substr(0, sizeof(Introduction)), &heard->introduction));
     });
-    host_->MailboxFor(1)(std::string(BytesOf(Introduction{UINT64_MAX})) + "127.0.0.1\n");
-    ASSERT_TRUE(Eventually([&] { return (port_ = *port) != 0; }));
+    host_->MailboxFor(1)(std::string(BytesOf(Introduction{UINT64_MAX, ours_})) + dialled + "\n");
+    ASSERT_TRUE(Eventually([&] {
+      const std::lock_guard lock(heard->mutex);
+      theirs_ = heard->introduction.nonce;
+      return (port_ = heard->invitation.port) != 0;
+    }));
   }
 
   void Connect() {
     for (const Lane lane : {kLink, kBulk}) {
       const Caller& caller = lanes_.emplace_back(port_);
-      caller.Say(HelloFor(lane));
-      EXPECT_EQ(caller.Hear(HelloFor(lane).size()).substr(sizeof(Hello)), kSecret);
+      caller.Say(WithProof({lane, true}, kSecret, theirs_));
+      const std::string answer = caller.Hear(sizeof(Hello) + kProofSize);
+      EXPECT_EQ(answer, WithProof({lane, false}, kSecret, ours_));
+      EXPECT_EQ(answer.find(kSecret), std::string::npos);
     }
     ASSERT_OK(connected_.Wait());
   }
@@ -85,6 +70,8 @@ class ListenerTest : public ::testing::Test {
   std::string destination_ = std::string(100, '.');
   std::unique_ptr<TestHost> host_ = NewHost();
   Outcome connected_;
+  const Nonce ours_ = NewNonce();
+  Nonce theirs_ = {};
   int port_ = 0;
   std::vector<Caller> lanes_;
 };
@@ -96,13 +83,37 @@ TEST_F(ListenerTest, ListensOnlyWhereItWasDialledAndOnlyUntilItsTwinHasCalled) {
   EXPECT_FALSE(Caller(port_).is_connected());
 }
 
+// The peer came through a port forwarder. Only a listener on every address answers at 127.0.0.2.
+TEST_F(ListenerTest, ListensNoFurtherThanTheFrontDoor) {
+  for (const char* front_door : {"127.0.0.1:7070", "localhost:7070", ""}) {
+    for (const char* dialled : {"192.0.2.7", "0.0.0.0", "::"}) {
+      host_ = NewHost({{"host.listen", front_door}});
+      Invite(dialled);
+      EXPECT_TRUE(Caller(port_).is_connected()) << front_door << " " << dialled;
+      EXPECT_FALSE(Caller(port_, "127.0.0.2").is_connected()) << front_door << " " << dialled;
+    }
+  }
+  host_ = NewHost({{"host.listen", "127.0.0.3:7070"}});
+  Invite("192.0.2.7");
+  EXPECT_TRUE(Caller(port_, "127.0.0.3").is_connected());
+  EXPECT_FALSE(Caller(port_).is_connected());
+}
+
 TEST_F(ListenerTest, TellsStrangersNothingAndWaitsForItsTwin) {
   Invite();
-  std::vector<Caller> silent;
-  silent.reserve(40);
-  for (int i = 0; i < 40; ++i) silent.emplace_back(port_);
-  for (const std::string& words :
-       {HelloFor(kLink, "the pair's secreT"), std::string(999, '\xff')}) {
+  std::deque<Caller> silent;
+  for (int i = 0; i < 100; ++i) silent.emplace_back(port_);
+  EXPECT_TRUE(silent.front().IsDropped());
+  const std::string hello = WithProof({kLink, true}, kSecret, theirs_);
+  silent.emplace_back(port_).Say(hello.substr(0, hello.size() / 2));
+  for (const std::string& words : {
+           WithProof({kLink, true}, "", theirs_),
+           WithProof({kLink, true}, "the pair's secreT", theirs_),
+           WithProof({kLink, true}, kSecret, ours_),  // As if overheard on another day.
+           WithProof({kLink, false}, kSecret, theirs_),
+           std::string(BytesOf(Hello{kBulk, true})) + hello.substr(sizeof(Hello)),
+           Garbage(999),
+       }) {
     const Caller stranger(port_);
     stranger.Say(words);
     EXPECT_EQ(stranger.Hear(1), "");

@@ -18,7 +18,8 @@ Status NotHostMemory() { return {Code::kUnimplemented, "tcp moves only host memo
 
 class TcpTransport final : public Transport, Link, Polling {
  public:
-  TcpTransport(Environment& environment, PortRange ports) : shared_{environment, ports} {}
+  TcpTransport(Environment& environment, PortRange ports, int keepalive_seconds)
+      : shared_{environment, {FrontDoor::Of(environment), ports}, keepalive_seconds} {}
 
   Status Open() { return shared_.poller.Open(); }
 
@@ -107,6 +108,15 @@ std::optional<PortRange> ParsePorts(std::string_view text) {
   return ports;
 }
 
+// The kernel sends at most 127 probes.
+std::optional<int> ParseKeepalive(std::string_view text) {
+  int seconds = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), seconds);
+  if (error != std::errc() || end != text.end() || seconds < 2 || seconds > 240)
+    return std::nullopt;
+  return seconds;
+}
+
 Status CreateTransport(Environment& environment, std::unique_ptr<Transport>* transport) {
   const std::optional<std::string> setting = environment.Setting("ports");
   const std::optional<PortRange> ports = setting ? ParsePorts(*setting) : PortRange();
@@ -114,7 +124,13 @@ Status CreateTransport(Environment& environment, std::unique_ptr<Transport>* tra
     return {Code::kInvalidArgument, "the setting tcp.ports is \"" + *setting +
                                         "\", but must be a range of ports, as in 7100-7199"};
   }
-  auto made = std::make_unique<TcpTransport>(environment, *ports);
+  const std::string keepalive = environment.Setting("keepalive_seconds").value_or("8");
+  const std::optional<int> seconds = ParseKeepalive(keepalive);
+  if (!seconds) {
+    return {Code::kInvalidArgument, "the setting tcp.keepalive_seconds is \"" + keepalive +
+                                        "\", but must be a whole number from 2 to 240"};
+  }
+  auto made = std::make_unique<TcpTransport>(environment, *ports, *seconds);
   if (Status status = made->Open(); !status.ok()) return status;
   *transport = std::move(made);
   return {};

@@ -55,6 +55,7 @@ cc_test(
         "fault_test.cc",
         "gpu_test.cc",
         "group_test.cc",
+        "stranger_test.cc",
         "transfer_test.cc",
     ],
     data = [
@@ -71,6 +72,7 @@ cc_test(
         "//core/tensor:simulated_device",
         "//core/transport:device_table",
         "//plugins/gdr:memory",
+        "//plugins/gdr:wire",
         "//tools/softroce:gtest_main",
     ],
 )

@@ -1,5 +1,6 @@
 #include <atomic>
 #include <chrono>
+#include <future>
 
 #include "core/base/testing.h"
 #include "plugins/cuda/double/control.h"
@@ -231,6 +232,20 @@ TEST_F(Failure, AMessageThatNoCorrectRankCouldSendEndsTheTeam) {
     ASSERT_FALSE(ranks[1].AwaitFailure().ok());
     EXPECT_EQ(ranks[1].failures().front().first, from);
   }
+}
+
+TEST_F(Failure, AFloodIsReportedWhileTheTeamsThreadIsHeldUp) {
+  TestRanks ranks({{0, 1}});
+  ASSERT_TRUE(ranks.Join());
+  std::promise<void> resume;
+  ranks[0].transport().TransportOptionsFromTensor(
+      2, 1, ranks[0].Buffer(4, 1),
+      [resumed = resume.get_future()](const Status&, TransportOptions) { resumed.wait(); });
+  for (int i = 0; i < 20'000; ++i) ranks[0].Forge(1, CollectiveReady{1, std::string(4000, 'x')});
+  const auto failures = ranks[0].failures();
+  resume.set_value();
+  ASSERT_EQ(failures.size(), 1);
+  EXPECT_FAILS(failures[0].second, "too much");
 }
 
 TEST_F(Failure, GibberishAndFloodsAreReported) {
