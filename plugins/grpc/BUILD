@@ -3,9 +3,33 @@ load("//core/transport/sdk:plugin.bzl", "weft_transport_plugin")
 
 cc_library(
     name = "socket",
-    srcs = ["socket_loop.cc"],
-    hdrs = ["socket_loop.h"],
+    srcs = [
+        "socket_loop.cc",
+        "strangers.cc",
+    ],
+    hdrs = [
+        "socket_loop.h",
+        "strangers.h",
+    ],
     deps = ["//plugins/support"],
+)
+
+cc_library(
+    name = "tls",
+    srcs = [
+        "tls_identity.cc",
+        "tls_probe.cc",
+    ],
+    hdrs = [
+        "tls_identity.h",
+        "tls_probe.h",
+    ],
+    deps = [
+        ":socket",
+        "//core/transport/sdk",
+        "//plugins/support",
+        "@conda//:ssl",
+    ],
 )
 
 # The only code that sees gRPC.
@@ -13,6 +37,9 @@ cc_library(
     name = "network",
     srcs = [
         "call_stream.h",
+        "credentials.cc",
+        "credentials.h",
+        "heap_anchors.h",
         "network.cc",
     ],
     hdrs = [
@@ -21,7 +48,9 @@ cc_library(
     ],
     deps = [
         ":socket",
+        ":tls",
         "//core/transport/sdk",
+        "@conda//:abseil",
         "@conda//:grpc",
     ],
 )
@@ -41,6 +70,8 @@ cc_library(
     deps = [
         ":network",
         "//core/transport/sdk",
+        "//plugins/support",
+        "//plugins/support:proof",
     ],
 )
 
@@ -61,13 +92,19 @@ cc_test(
 
 cc_test(
     name = "grpc_test",
-    srcs = ["grpc_test.cc"],
+    srcs = [
+        "grpc_test.cc",
+        "stranger_test.cc",
+        "tls_test.cc",
+    ],
     data = [":plugin"],
     tags = ["notsan"],
     deps = [
         ":socket",
         "//core/base:testing",
         "//core/transport/conformance",
+        "//plugins/support:test_authority",
+        "//plugins/support:test_caller",
         "@conda//:gtest_main",
     ],
 )

@@ -13,11 +13,13 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "core/transport/sdk/drain.h"
+#include "plugins/grpc/heap_anchors.h"
 #include "plugins/grpc/socket_loop.h"
 #include "plugins/grpc/stream.h"
 #include "plugins/support/tcp_socket.h"
@@ -32,6 +34,7 @@ class SliceReader final : public Incoming {
     buffer.Clear();
   }
 
+  std::span<const grpc::Slice> slices() const { return slices_; }
   size_t remaining() const override { return remaining_; }
 
   bool Read(void* destination, size_t size) override {
@@ -208,6 +211,7 @@ class CallStream : public Stream,
 
   Status Receive() {
     SliceReader message(read_buffer_);
+    anchors_.Consider(message.slices());
     Tag tag = {};
     message.Read(&tag, sizeof tag);
     std::unique_lock lock(mutex_);
@@ -273,6 +277,7 @@ class CallStream : public Stream,
   std::shared_ptr<Drain> alive_;
   SocketLoop& loop_;
   grpc::ByteBuffer read_buffer_;
+  HeapAnchors anchors_;
   grpc::ByteBuffer write_buffer_;
 
   mutable std::mutex mutex_;

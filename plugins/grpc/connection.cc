@@ -17,21 +17,19 @@ void Connection::WhenConnected(StatusCallback done) {
   done(failure_);
 }
 
-void Connection::Dial(Network& network, const HostPort& address, const std::string& secret) {
-  for (const StreamKind kind : {StreamKind::kLink, StreamKind::kBulk}) {
-    network.Open(
-        address, kind, secret,
-        [weak = weak_from_this(), kind, address](const Status& status, const auto& stream) {
-          const auto self = weak.lock();
-          if (self == nullptr) return;
-          if (status.ok()) {
-            self->Start(self->lane(kind), stream);
-          } else {
-            self->Fail({status.code(),
-                        "cannot connect to " + address.ToString() + ": " + status.message()});
-          }
-        });
-  }
+void Connection::Dial(Network& network, const HostPort& address, StreamKind kind,
+                      std::string proof) {
+  network.Open(address, kind, std::move(proof),
+               [weak = weak_from_this(), kind, address](const Status& status, const auto& stream) {
+                 const auto self = weak.lock();
+                 if (self == nullptr) return;
+                 if (status.ok()) {
+                   self->Start(self->lane(kind), stream);
+                 } else {
+                   self->Fail({status.code(), "cannot connect to " + address.ToString() + ": " +
+                                                  status.message()});
+                 }
+               });
 }
 
 void Connection::Accept(StreamKind kind, const std::shared_ptr<Stream>& stream) {

@@ -24,7 +24,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // `done` fires when both streams are open at both ends. Call it first.
   void WhenConnected(StatusCallback done);
   // The side that dialled opens the streams, and the other accepts each as it arrives.
-  void Dial(Network& network, const HostPort& address, const std::string& secret);
+  void Dial(Network& network, const HostPort& address, StreamKind kind, std::string proof);
   void Accept(StreamKind kind, const std::shared_ptr<Stream>& stream);
 
   void Send(std::string_view message);

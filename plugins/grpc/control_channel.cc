@@ -8,6 +8,11 @@ namespace {
 
 // Short, so that a worker that starts late is found soon after.
 constexpr std::chrono::milliseconds kMaxBackoff(200);
+// A host says no more than this to a caller that it has not admitted. To one that it has, it soon
+// does, if only in heartbeats.
+constexpr uint64_t kMostMessagesToAStranger = 4;
+// As absl::StatusCode numbers it. It tells the host that dialling again is pointless.
+constexpr Code kUnauthenticated{16};
 
 }  // namespace
 
@@ -52,6 +57,15 @@ void ControlChannel::OnOpened(const Status& status, const std::shared_ptr<Stream
   stream->Start(shared_from_this());
 }
 
+// A port forwarder takes connections, and drops them, while the worker behind it is starting.
+void ControlChannel::OnDropped() {
+  network_.Probe(address_, [weak = weak_from_this()](const std::string& problem) {
+    if (const auto self = weak.lock()) {
+      problem.empty() ? self->Retry("") : self->FailDial(kUnauthenticated, problem);
+    }
+  });
+}
+
 void ControlChannel::Retry(std::string why) {
   const std::lock_guard lock(mutex_);
   if (!dialled_) return;
@@ -86,6 +100,7 @@ void ControlChannel::Accept(const std::shared_ptr<Stream>& stream) {
 }
 
 void ControlChannel::Send(std::string_view message) {
+  if (sent_++ == kMostMessagesToAStranger && !caller_.empty()) network_.Trust(caller_);
   queue_.Push(message);
   std::unique_lock lock(mutex_);
   const std::shared_ptr<Stream> stream = open_ ? stream_ : nullptr;
@@ -131,8 +146,7 @@ void ControlChannel::OnClosed(const Status& cause) {
   } else if (cause.code() == Code::kPermissionDenied) {
     FailDial(Code::kUnavailable, cause.message());
   } else {
-    // A port forwarder takes connections, and drops them, while the worker behind it is starting.
-    Retry("");
+    OnDropped();
   }
 }
 

@@ -3,10 +3,12 @@
 
 #include <atomic>
 #include <chrono>
+#include <cstdint>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "core/transport/sdk/transport.h"
 #include "plugins/grpc/message_queue.h"
@@ -18,8 +20,9 @@ namespace weft::plugin::rpc {
 class ControlChannel final : public Stream::Handler,
                              public std::enable_shared_from_this<ControlChannel> {
  public:
-  ControlChannel(Environment& environment, Network& network, PeerId peer)
-      : environment_(environment), network_(network), peer_(peer) {}
+  // `caller` is the remote address of a channel that is to be accepted.
+  ControlChannel(Environment& environment, Network& network, PeerId peer, std::string caller = "")
+      : environment_(environment), network_(network), peer_(peer), caller_(std::move(caller)) {}
 
   // Call one of these, once.
   void Dial(HostPort address, std::chrono::milliseconds timeout, StatusCallback done);
@@ -31,6 +34,7 @@ class ControlChannel final : public Stream::Handler,
  private:
   void Attempt();
   void OnOpened(const Status& status, const std::shared_ptr<Stream>& stream);
+  void OnDropped();
   void Retry(std::string why);
   // Does nothing if the dial is over.
   void FailDial(Code code, const std::string& what);
@@ -43,8 +47,10 @@ class ControlChannel final : public Stream::Handler,
   Environment& environment_;
   Network& network_;
   const PeerId peer_;
+  const std::string caller_;
   HostPort address_;  // Set before the first attempt.
   MessageQueue queue_;
+  std::atomic<uint64_t> sent_ = 0;
   std::atomic<bool> hung_up_ = false;
 
   std::mutex mutex_;

@@ -1,8 +1,10 @@
 // The transport that works between any two hosts: bootstrap, link and bulk data over gRPC.
 //
 // A pair has three streams, each on its own TCP connection, so that heartbeats never queue behind
-// offers, nor offers behind tensors. The host that dialled opens all three.
+// offers, nor offers behind tensors. The host that dialled opens all three. It opens
+// the last two once its twin has sent it a nonce, with a proof of the pair's secret for each.
 
+#include <algorithm>
 #include <chrono>
 #include <memory>
 #include <mutex>
@@ -17,12 +19,15 @@
 #include "plugins/grpc/connection.h"
 #include "plugins/grpc/control_channel.h"
 #include "plugins/grpc/network.h"
+#include "plugins/support/proof.h"
+#include "plugins/support/system.h"
 
 namespace weft::plugin::rpc {
 namespace {
 
-// Streams that came before our own Connect. Beyond this many, the oldest is dropped.
-constexpr size_t kMaxEarlyArrivals = 1024;
+std::string ProofFor(StreamKind kind, std::string_view secret, std::string_view nonce) {
+  return Prove(secret, {"grpc", kind == StreamKind::kLink ? "link" : "bulk", nonce});
+}
 
 class GrpcTransport final : public Transport, Bootstrap, Link {
  public:
@@ -33,10 +38,8 @@ class GrpcTransport final : public Transport, Bootstrap, Link {
     std::unique_lock lock(mutex_);
     closing_ = true;
     const auto channels = std::exchange(channels_, {});
-    const auto arrivals = std::exchange(early_arrivals_, {});
     lock.unlock();
     for (const auto& [peer, channel] : channels) channel->HangUp();
-    for (const Network::Arrival& arrival : arrivals) arrival.stream->Abort();
     peers_.reset();
     network_->Shutdown();
   }
@@ -64,8 +67,21 @@ class GrpcTransport final : public Transport, Bootstrap, Link {
       return done({Code::kFailedPrecondition, "the peer is already connected"});
     }
     connection->WhenConnected(std::move(done));
-    if (dialled) return connection->Dial(*network_, address, std::string(peer.secret));
-    Expect(std::string(peer.secret), connection);
+    if (!dialled) return Invite(peer, connection);
+    const std::lock_guard lock(mutex_);
+    uninvited_[peer.id] = {std::move(address), std::string(peer.secret)};
+  }
+
+  void OnTwinMessage(PeerId peer, std::string_view nonce) override {
+    std::unique_lock lock(mutex_);
+    const auto call = uninvited_.extract(peer);
+    lock.unlock();
+    const auto connection = peers_->Find(peer);
+    if (!call || connection == nullptr) return;
+    for (const StreamKind kind : {StreamKind::kLink, StreamKind::kBulk}) {
+      connection->Dial(*network_, call.mapped().address, kind,
+                       ProofFor(kind, call.mapped().secret, nonce));
+    }
   }
 
   void TransportOptionsFromTensor(PeerId peer, TransferId id, TensorView source,
@@ -94,6 +110,10 @@ class GrpcTransport final : public Transport, Bootstrap, Link {
   }
 
   void Disconnect(PeerId peer, StatusCallback done) override {
+    {
+      const std::lock_guard lock(mutex_);
+      uninvited_.erase(peer);
+    }
     peers_->Disconnect(peer, std::move(done));
   }
 
@@ -101,6 +121,16 @@ class GrpcTransport final : public Transport, Bootstrap, Link {
   Link* link() override { return this; }
 
  private:
+  struct Call {
+    HostPort address;
+    std::string secret;
+  };
+  struct ExpectedStream {
+    StreamKind kind;
+    std::string proof;
+    std::weak_ptr<Connection> connection;
+  };
+
   void SendMessage(PeerId peer, std::string_view message) override {
     if (const auto connection = peers_->Find(peer)) connection->Send(message);
   }
@@ -109,9 +139,9 @@ class GrpcTransport final : public Transport, Bootstrap, Link {
     HostPort address;
     if (Status status = ParseAddress(text, &address); !status.ok()) return status;
     if (endpoint() == "listens") return {Code::kFailedPrecondition, "it is already listening"};
-    const Status status = network_->Listen(&address, [this](Network::Arrival arrival) {
+    const Status status = network_->Listen(&address, [this](const Network::Arrival& arrival) {
       if (arrival.kind == StreamKind::kControl) return AcceptControl(arrival);
-      AcceptData(std::move(arrival));
+      AcceptData(arrival);
     });
     if (!status.ok()) {
       return {status.code(), "cannot listen on " + std::string(text) + ": " + status.message()};
@@ -159,7 +189,8 @@ class GrpcTransport final : public Transport, Bootstrap, Link {
     ++accepting_;
     lock.unlock();
     const PeerId peer = closing ? 0 : environment_.OnAccept(arrival.remote_address);
-    const auto channel = std::make_shared<ControlChannel>(environment_, *network_, peer);
+    const auto channel =
+        std::make_shared<ControlChannel>(environment_, *network_, peer, arrival.remote_address);
     lock.lock();
     bool open = peer != 0 && !closing_;
     for (const auto& [named, message] : early_calls_) {
@@ -174,40 +205,33 @@ class GrpcTransport final : public Transport, Bootstrap, Link {
     channel->Accept(arrival.stream);
   }
 
-  // A link or bulk stream is admitted by its secret, whether it or our Connect comes first.
-  void AcceptData(Network::Arrival arrival) {
-    std::shared_ptr<Connection> connection;
-    std::shared_ptr<Stream> dropped;
-    std::unique_lock lock(mutex_);
-    if (const auto found = expected_.find(arrival.secret); found != expected_.end()) {
-      connection = found->second.lock();
+  // So a stream never comes before the proof that it shows is known, and none need be kept.
+  void Invite(const PeerInfo& peer, const std::shared_ptr<Connection>& connection) {
+    const Nonce nonce = NewNonce();
+    for (const StreamKind kind : {StreamKind::kLink, StreamKind::kBulk}) {
+      ExpectedStream stream = {kind, ProofFor(kind, peer.secret, BytesOf(nonce)), connection};
+      const std::lock_guard lock(mutex_);
+      std::erase_if(expected_, [](const ExpectedStream& old) { return old.connection.expired(); });
+      expected_.push_back(std::move(stream));
     }
-    if (connection != nullptr) {
-      lock.unlock();
-      return connection->Accept(arrival.kind, arrival.stream);
-    }
-    std::erase_if(early_arrivals_, [](const auto& early) { return early.stream->broken(); });
-    early_arrivals_.push_back(std::move(arrival));
-    if (closing_ || early_arrivals_.size() > kMaxEarlyArrivals) {
-      dropped = early_arrivals_.front().stream;
-      early_arrivals_.erase(early_arrivals_.begin());
-    }
-    lock.unlock();
-    if (dropped != nullptr) dropped->Abort();
+    environment_.SendToTwin(peer.id, BytesOf(nonce));
   }
 
-  void Expect(const std::string& secret, const std::shared_ptr<Connection>& connection) {
-    std::vector<Network::Arrival> arrivals;
-    {
-      const std::lock_guard lock(mutex_);
-      std::erase_if(expected_, [](const auto& entry) { return entry.second.expired(); });
-      expected_[secret] = connection;
-      std::erase_if(early_arrivals_, [&](const Network::Arrival& early) {
-        if (early.secret == secret) arrivals.push_back(early);
-        return early.secret == secret;
-      });
+  // Each proof is good for one stream.
+  void AcceptData(const Network::Arrival& arrival) {
+    std::shared_ptr<Connection> connection;
+    std::unique_lock lock(mutex_);
+    const auto found = std::ranges::find_if(expected_, [&](const ExpectedStream& stream) {
+      return stream.kind == arrival.kind && IsSameProof(arrival.proof, stream.proof);
+    });
+    if (found != expected_.end()) {
+      connection = found->connection.lock();
+      expected_.erase(found);
     }
-    for (const Network::Arrival& early : arrivals) connection->Accept(early.kind, early.stream);
+    lock.unlock();
+    if (connection == nullptr) return arrival.stream->Close("the peer does not expect this stream");
+    network_->Trust(arrival.remote_address);
+    connection->Accept(arrival.kind, arrival.stream);
   }
 
   Environment& environment_;
@@ -222,13 +246,15 @@ class GrpcTransport final : public Transport, Bootstrap, Link {
   // its hanging up.
   std::vector<std::pair<PeerId, std::optional<std::string>>> early_calls_;
   int accepting_ = 0;
-  std::unordered_map<std::string, std::weak_ptr<Connection>> expected_;  // By secret.
-  std::vector<Network::Arrival> early_arrivals_;
+  std::unordered_map<PeerId, Call> uninvited_;  // Waiting for the twin's nonce.
+  std::vector<ExpectedStream> expected_;
 };
 
 Status Create(Environment& environment, std::unique_ptr<Transport>* transport) {
+  std::shared_ptr<const TlsIdentity> tls;
+  if (Status status = TlsIdentity::Load(environment, &tls); !status.ok()) return status;
   std::unique_ptr<Network> network;
-  if (Status status = Network::Create(&network); !status.ok()) return status;
+  if (Status status = Network::Create(std::move(tls), &network); !status.ok()) return status;
   *transport = std::make_unique<GrpcTransport>(environment, std::move(network));
   return {};
 }

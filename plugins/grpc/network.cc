@@ -2,7 +2,6 @@
 
 #include <grpc/event_engine/event_engine.h>
 #include <grpc/grpc.h>
-#include <grpcpp/create_channel_posix.h>
 #include <grpcpp/generic/callback_generic_service.h>
 #include <grpcpp/generic/generic_stub_callback.h>
 #include <grpcpp/passive_listener.h>
@@ -10,16 +9,20 @@
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 #include <poll.h>
+#include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <cerrno>
 #include <climits>
-#include <map>
 #include <mutex>
 #include <utility>
 
 #include "core/transport/sdk/drain.h"
 #include "plugins/grpc/call_stream.h"
+#include "plugins/grpc/credentials.h"
+#include "plugins/grpc/strangers.h"
+#include "plugins/grpc/tls_probe.h"
 
 namespace weft::plugin::rpc {
 namespace {
@@ -29,16 +32,14 @@ using grpc_event_engine::experimental::EventEngine;
 // By StreamKind. The version changes with the format of any message.
 constexpr std::array<std::string_view, 3> kMethods = {
     "/weft.v1.Transport/Control", "/weft.v1.Transport/Link", "/weft.v1.Transport/Bulk"};
-constexpr char kSecretKey[] = "weft-secret-bin";
-
-// How long an accepted connection may take to begin its call.
-constexpr std::chrono::seconds kCallTimeout(60);
+constexpr char kProofKey[] = "weft-secret-bin";
 
 // For both ends.
 constexpr std::pair<const char*, int> kArguments[] = {
     {GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, 4 * kChunkSize},
     {GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 4 * kChunkSize},
     {GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 16 * kChunkSize},
+    {GRPC_ARG_MAX_CONCURRENT_STREAMS, 1},
     // A retry would keep lent bytes in order to send them again.
     {GRPC_ARG_ENABLE_RETRIES, 0},
     {GRPC_ARG_ENABLE_HTTP_PROXY, 0},
@@ -50,10 +51,13 @@ constexpr std::pair<const char*, int> kArguments[] = {
     {GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0},
 };
 
+std::atomic<pid_t> engine_process = 0;
+
 // Starts gRPC for good. Left to itself, it stops with its last object, on a thread of its own that
 // races with the program's exit.
 EventEngine& Engine() {
   static const auto* const kEngine = [] {
+    engine_process = getpid();
     grpc_init();
     return new std::shared_ptr(grpc_event_engine::experimental::GetDefaultEventEngine());
   }();
@@ -78,12 +82,19 @@ class DialledStream final
   ~DialledStream() override { Abort(); }
 
   // Takes `descriptor`.
-  void Prepare(int descriptor, StreamKind kind, const std::string& secret) {
+  void Prepare(int descriptor, const TlsIdentity* tls, StreamKind kind, const std::string& proof) {
     grpc::ChannelArguments arguments;
     for (const auto& [name, value] : kArguments) arguments.SetInt(name, value);
-    channel_ = grpc::CreateCustomInsecureChannelFromFd("weft", descriptor, arguments);
+    channel_ = ChannelOver(descriptor, tls, arguments);
     method_ = kMethods.at(static_cast<size_t>(kind));
-    context_.AddMetadata(kSecretKey, secret);
+    context_.AddMetadata(kProofKey, proof);
+    // A channel calls itself failed until its TLS handshake has ended, and for ever if that fails.
+    context_.set_wait_for_ready(tls != nullptr);
+  }
+
+  // So under TLS, only the socket can tell that the call will never begin.
+  void OnSocketEnded() {
+    if (!answered_) context_.TryCancel();
   }
 
   void Start(std::shared_ptr<Handler> handler) override {
@@ -94,6 +105,7 @@ class DialledStream final
     StartCall();
   }
 
+  void OnReadInitialMetadataDone(bool ok) override { answered_ = ok; }
   void OnDone(const grpc::Status&) override { CallIsOver(); }
 
  private:
@@ -105,6 +117,7 @@ class DialledStream final
   std::shared_ptr<grpc::Channel> channel_;
   std::string method_;
   grpc::ClientContext context_;
+  std::atomic<bool> answered_ = false;
 };
 
 class AcceptedStream final : public CallStream<grpc::ServerGenericBidiReactor> {
@@ -124,16 +137,18 @@ class AcceptedStream final : public CallStream<grpc::ServerGenericBidiReactor> {
 
 class GrpcNetwork final : public Network, grpc::CallbackGenericService {
  public:
-  explicit GrpcNetwork(std::shared_ptr<SocketLoop> loop) : loop_(std::move(loop)) {}
+  GrpcNetwork(std::shared_ptr<SocketLoop> loop, std::shared_ptr<const TlsIdentity> tls)
+      : loop_(std::move(loop)), tls_(std::move(tls)) {}
 
   Status Listen(HostPort* address, std::function<void(Arrival)> on_arrival) override {
+    if (Status status = tls_ ? tls_->CheckForListening() : Status(); !status.ok()) return status;
     std::shared_ptr<TcpSocket> listener;
     if (Status status = TcpSocket::Listen(address, &listener); !status.ok()) return status;
     on_arrival_ = std::move(on_arrival);
     Engine();
     grpc::ServerBuilder builder;
     for (const auto& [name, value] : kArguments) builder.AddChannelArgument(name, value);
-    builder.experimental().AddPassiveListener(grpc::InsecureServerCredentials(), intake_);
+    builder.experimental().AddPassiveListener(ListenerCredentials(tls_.get()), intake_);
     builder.RegisterCallbackGenericService(this);
     server_ = builder.BuildAndStart();
     if (server_ == nullptr) return {Code::kInternal, "gRPC's server did not start"};
@@ -141,9 +156,11 @@ class GrpcNetwork final : public Network, grpc::CallbackGenericService {
     return {};
   }
 
-  void Open(const HostPort& address, StreamKind kind, std::string secret,
+  void Trust(const std::string& remote_address) override { strangers_.Admit(remote_address); }
+
+  void Open(const HostPort& address, StreamKind kind, std::string proof,
             OpenCallback done) override {
-    loop_->Connect(address, [this, kind, secret = std::move(secret), done = std::move(done)](
+    loop_->Connect(address, [this, kind, proof = std::move(proof), done = std::move(done)](
                                 Status status, const std::shared_ptr<TcpSocket>& socket) mutable {
       if (!status.ok()) return done(std::move(status), nullptr);
       std::unique_lock lock(mutex_);
@@ -154,9 +171,19 @@ class GrpcNetwork final : public Network, grpc::CallbackGenericService {
       const int descriptor = socket->Duplicate();
       if (descriptor < 0) return done(SystemError(errno), nullptr);
       const auto stream = std::make_shared<DialledStream>(socket, *loop_, std::move(alive));
-      stream->Prepare(descriptor, kind, secret);
+      stream->Prepare(descriptor, tls_.get(), kind, proof);
+      if (tls_ != nullptr) {
+        loop_->Watch(socket, POLLRDHUP, SocketLoop::Duration::max(),
+                     [weak = std::weak_ptr(stream)](bool) {
+                       if (const auto dialled = weak.lock()) dialled->OnSocketEnded();
+                     });
+      }
       done({}, stream);
     });
+  }
+
+  void Probe(const HostPort& address, Callback<std::string> done) override {
+    ProbeTls(*loop_, address, tls_, std::move(done));
   }
 
   void After(SocketLoop::Duration delay, Callback<> callback) override {
@@ -166,7 +193,7 @@ class GrpcNetwork final : public Network, grpc::CallbackGenericService {
   void Shutdown() override {
     std::unique_lock lock(mutex_);
     std::shared_ptr<Drain> alive = std::move(alive_);
-    for (const auto& [address, socket] : std::exchange(unclaimed_, {})) socket->Shutdown();
+    strangers_.Close();
     lock.unlock();
     Drain::Await(std::move(alive));
     loop_->Stop();
@@ -176,63 +203,61 @@ class GrpcNetwork final : public Network, grpc::CallbackGenericService {
   }
 
  private:
-  // Gives gRPC a connection, and keeps our handle on it until its call begins.
+  // Gives gRPC a connection, and keeps our handle on it for its call.
   void Admit(const std::shared_ptr<TcpSocket>& socket, const std::string& remote_address) {
-    {
-      const std::lock_guard lock(mutex_);
-      if (alive_ == nullptr || !unclaimed_.emplace(remote_address, socket).second) return;
-    }
+    if (!strangers_.Add(remote_address, socket)) return;
     const int descriptor = socket->Duplicate();
     if (descriptor < 0 || !intake_->AcceptConnectedFd(descriptor).ok()) socket->Shutdown();
-    loop_->Watch(socket, POLLRDHUP, kCallTimeout, [this, socket, remote_address](bool) {
-      const std::lock_guard lock(mutex_);
-      const auto found = unclaimed_.find(remote_address);
-      if (found == unclaimed_.end() || found->second != socket) return;
-      socket->Shutdown();
-      unclaimed_.erase(found);
-    });
   }
 
   grpc::ServerGenericBidiReactor* CreateReactor(
       grpc::GenericCallbackServerContext* context) override {
     const std::string remote_address = RemoteAddress(context->peer());
     std::unique_lock lock(mutex_);
-    auto claimed = unclaimed_.extract(remote_address);
+    std::shared_ptr<TcpSocket> claimed = strangers_.Claim(remote_address);
     std::shared_ptr<Drain> alive = alive_;
     lock.unlock();
     // A second call on one connection, or one that came as we shut down.
     if (!claimed) return CallbackGenericService::CreateReactor(context);
 
     const auto stream =
-        std::make_shared<AcceptedStream>(std::move(claimed.mapped()), *loop_, std::move(alive));
+        std::make_shared<AcceptedStream>(std::move(claimed), *loop_, std::move(alive));
     stream->BeginReading();
     const auto* method = std::ranges::find(kMethods, context->method());
-    const auto secret = context->client_metadata().find(kSecretKey);
-    if (method == kMethods.end() || secret == context->client_metadata().end()) {
+    const auto proof = context->client_metadata().find(kProofKey);
+    if (method == kMethods.end() || proof == context->client_metadata().end()) {
       stream->Close("it speaks another version of the protocol; run one release on every host");
     } else {
       on_arrival_({stream, static_cast<StreamKind>(method - kMethods.begin()),
-                   std::string(secret->second.data(), secret->second.size()), remote_address});
+                   std::string(proof->second.data(), proof->second.size()), remote_address});
     }
     return stream.get();
   }
 
   const std::shared_ptr<SocketLoop> loop_;
+  const std::shared_ptr<const TlsIdentity> tls_;
+  Strangers strangers_{*loop_, {}};
   std::function<void(Arrival)> on_arrival_;
   std::unique_ptr<grpc::experimental::PassiveListener> intake_;
   std::unique_ptr<grpc::Server> server_;
 
   std::mutex mutex_;
-  std::shared_ptr<Drain> alive_ = std::make_shared<Drain>();     // Null from Shutdown onwards.
-  std::map<std::string, std::shared_ptr<TcpSocket>> unclaimed_;  // By remote address.
+  std::shared_ptr<Drain> alive_ = std::make_shared<Drain>();  // Null from Shutdown onwards.
 };
 
 }  // namespace
 
-Status Network::Create(std::unique_ptr<Network>* network) {
+Status Network::Create(std::shared_ptr<const TlsIdentity> tls, std::unique_ptr<Network>* network) {
+  // A forked child has none of gRPC's threads, and shares its epoll set, through which it would
+  // hand the parent its own pointers.
+  if (engine_process != 0 && engine_process != getpid()) {
+    return {Code::kFailedPrecondition,
+            "gRPC was started before the process forked, and only the parent may use it; start "
+            "processes with exec, as `weft launch` and multiprocessing's \"spawn\" method do"};
+  }
   std::shared_ptr<SocketLoop> loop;
   if (Status status = SocketLoop::Create(&loop); !status.ok()) return status;
-  *network = std::make_unique<GrpcNetwork>(std::move(loop));
+  *network = std::make_unique<GrpcNetwork>(std::move(loop), std::move(tls));
   return {};
 }
 

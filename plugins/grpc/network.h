@@ -8,6 +8,7 @@
 #include "core/transport/sdk/callback.h"
 #include "plugins/grpc/socket_loop.h"
 #include "plugins/grpc/stream.h"
+#include "plugins/grpc/tls_identity.h"
 #include "plugins/support/tcp_socket.h"
 
 namespace weft::plugin::rpc {
@@ -27,19 +28,24 @@ class Network {
   struct Arrival {
     std::shared_ptr<Stream> stream;  // To be started, closed or aborted.
     StreamKind kind;
-    std::string secret;
+    std::string proof;  // That the caller knows a pair's secret. Empty for kControl.
     std::string remote_address;
   };
   using OpenCallback = Callback<Status, std::shared_ptr<Stream>>;
 
-  static Status Create(std::unique_ptr<Network>* network);
+  // Without `tls`, every stream is in plain text.
+  static Status Create(std::shared_ptr<const TlsIdentity> tls, std::unique_ptr<Network>* network);
   virtual ~Network() = default;
 
   // Sets the port of `address` if that is 0. Call it at most once.
   virtual Status Listen(HostPort* address, std::function<void(Arrival)> on_arrival) = 0;
+  // Until this, the caller of an Arrival is under the limits of Strangers.
+  virtual void Trust(const std::string& remote_address) = 0;
   // Makes one attempt to connect. The stream is yet to be started, and may just be dropped.
-  virtual void Open(const HostPort& address, StreamKind kind, std::string secret,
+  virtual void Open(const HostPort& address, StreamKind kind, std::string proof,
                     OpenCallback done) = 0;
+  // As ProbeTls.
+  virtual void Probe(const HostPort& address, Callback<std::string> done) = 0;
   virtual void After(SocketLoop::Duration delay, Callback<> callback) = 0;
 
   // Waits for the streams, which must all have been closed or aborted, and drops the callbacks that
