@@ -40,6 +40,7 @@ cc_library(
         "collective_node_test.cc",
         "control_flow_test.cc",
         "device_test.cc",
+        "failover_test.cc",
         "failure_test.cc",
         "random_graph_test.cc",
         "session_test.cc",
@@ -48,6 +49,7 @@ cc_library(
         ":cluster_fixture",
         ":test_device",
         "//core/base:openmp_team",
+        "//core/comm:fragile_transport",
         "@conda//:onnx",
     ],
     alwayslink = True,
@@ -66,6 +68,16 @@ cc_test(
     args = ["--gtest_filter=-Threads*"],
     tags = ["notsan"],
     deps = [":cases"],
+)
+
+cc_test(
+    name = "request_test",
+    srcs = ["request_test.cc"],
+    deps = [
+        "//core:tensorweft",
+        "//core/comm:test_cluster",
+        "@conda//:gtest_main",
+    ],
 )
 
 cc_test(
