@@ -11,6 +11,7 @@ cc_library(
         "//core/graph",
         "//core/kernels",
         "//core/session",
+        "//core/session:credentials",
         "//core/session:devices",
         "//core/session:model",
         "//core/session:worker",

@@ -21,6 +21,7 @@
 #include "core/kernels/builtin.h"
 #include "core/session/buffer.h"
 #include "core/session/cluster.h"
+#include "core/session/credentials.h"
 #include "core/session/devices.h"
 #include "core/session/graph_builder.h"
 #include "core/session/group.h"

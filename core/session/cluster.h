@@ -12,6 +12,7 @@
 #include "core/base/parallel_for.h"
 #include "core/executor/kernel_registry.h"
 #include "core/session/buffer.h"
+#include "core/session/credentials.h"
 
 namespace weft {
 namespace internal {
@@ -48,6 +49,9 @@ struct ClusterOptions {
   std::vector<std::string> worker_command;
   // For InProcess and Local: see WorkerOptions::device. With "cuda", they take the GPUs in turn.
   std::string device;
+
+  // For Connect. Local makes its own token, and uses only TLS files that are named here.
+  Credentials credentials;
 };
 
 // What one worker has received from, and sent to, another member of the cluster.
@@ -115,6 +119,7 @@ class Cluster {
 
  private:
   friend class Session;
+  friend class internal::ClusterState;
   friend class internal::Deployment;
   explicit Cluster(std::shared_ptr<internal::ClusterState> state) : state_(std::move(state)) {}
 

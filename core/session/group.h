@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "core/base/future.h"
+#include "core/session/credentials.h"
 #include "core/tensor/reduction.h"
 #include "core/tensor/tensor.h"
 
@@ -24,17 +25,21 @@ struct GroupOptions {
   // As in ClusterOptions.
   std::vector<std::string> transports;
   std::map<std::string, std::string> settings;
-  // Allows a master address beyond loopback. Whoever can reach the ranks' ports may then join.
+  // Allows a master address beyond loopback with no credentials. Whoever can reach the ranks' ports
+  // may then join.
   bool insecure = false;
 
   // How long the other ranks may take to start.
   absl::Duration connect_timeout = absl::Seconds(60);
   // A rank that sends no heartbeat for this long is lost.
   absl::Duration peer_timeout = absl::Seconds(5);
-  // An operation that has not ended by then fails, and ends the Group.
+  // An operation that has not ended by then fails, says who held it up, and ends the Group.
   absl::Duration timeout = absl::InfiniteDuration();
   // The most that Send holds in copies that have not been received, unless it holds only one.
   uint64_t send_buffer_bytes = uint64_t{1} << 30;
+
+  // For FromEnv and Join. Local makes its own token.
+  Credentials credentials;
 };
 
 // Ranks that run the same program, and exchange tensors.

@@ -9,13 +9,15 @@
 #include "absl/status/statusor.h"
 #include "core/base/parallel_for.h"
 #include "core/executor/kernel_registry.h"
+#include "core/session/credentials.h"
 
 namespace weft {
 
 struct WorkerOptions {
   // "HOST:PORT", where port 0 picks one.
   std::string listen = "127.0.0.1:0";
-  // Allows an address beyond loopback. Whoever can reach it may then run models on the worker.
+  // Allows an address beyond loopback with no credentials. Whoever can reach it may then run models
+  // on the worker.
   bool insecure = false;
   // The worker opens files only under this folder. Other weights stream from the client.
   std::string model_root;
@@ -33,6 +35,8 @@ struct WorkerOptions {
   // The worker's GPU: "cuda" or "cuda:N". Empty or "cpu": none. The memory limit holds for the GPU
   // and for the host, each on its own.
   std::string device;
+  // What clients and other workers must show, and what this one shows them.
+  Credentials credentials;
 };
 
 // Runs stages of models for any number of clients, on background threads, until it is destroyed.

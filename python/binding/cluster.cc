@@ -93,6 +93,13 @@ void BindCluster(nb::module_& module) {
   BindStats(module);
   BindBuffer(module);
 
+  nb::class_<Credentials>(module, "Credentials")
+      .def_rw("token", &Credentials::token)
+      .def_rw("token_file", &Credentials::token_file)
+      .def_rw("tls_certificate", &Credentials::tls_certificate)
+      .def_rw("tls_key", &Credentials::tls_key)
+      .def_rw("tls_authority", &Credentials::tls_authority);
+
   nb::class_<ClusterOptions>(module, "ClusterOptions")
       .def(nb::init<>())
       .def_rw("transports", &ClusterOptions::transports)
@@ -104,7 +111,8 @@ void BindCluster(nb::module_& module) {
       .def_rw("peer_timeout", &ClusterOptions::peer_timeout)
       .def_rw("max_steps_in_flight", &ClusterOptions::max_steps_in_flight)
       .def_rw("window", &ClusterOptions::window)
-      .def_rw("worker_command", &ClusterOptions::worker_command);
+      .def_rw("worker_command", &ClusterOptions::worker_command)
+      .def_rw("_credentials", &ClusterOptions::credentials);
 
   using Self = Handle<Cluster>;
   nb::class_<Self>(module, "Cluster")

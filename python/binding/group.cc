@@ -203,7 +203,8 @@ void BindGroup(nb::module_& module) {
       .def_rw("connect_timeout", &GroupOptions::connect_timeout)
       .def_rw("peer_timeout", &GroupOptions::peer_timeout)
       .def_rw("timeout", &GroupOptions::timeout)
-      .def_rw("send_buffer_bytes", &GroupOptions::send_buffer_bytes);
+      .def_rw("send_buffer_bytes", &GroupOptions::send_buffer_bytes)
+      .def_rw("_credentials", &GroupOptions::credentials);
 
   nb::class_<Self> group(module, "Group");
   BindMembership(group);

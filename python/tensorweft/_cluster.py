@@ -1,14 +1,14 @@
 from collections.abc import Mapping, Sequence
-from typing import Self, TypedDict, Unpack
+from typing import Self, Unpack
 
 from . import _core
 from ._arrays import TensorLike, View
 from ._buffer import Buffer
 from ._lifetime import close_at_exit
-from ._options import filled
+from ._options import CredentialOptions, filled
 
 
-class ClusterOptions(TypedDict, total=False):
+class ClusterOptions(CredentialOptions, total=False):
     transports: Sequence[str] | None
     settings: Mapping[str, str] | None
     device: str | None
@@ -39,6 +39,9 @@ class Cluster:
         max_steps_in_flight: Beyond this many, `run_async` and `put` wait. Default: 64.
         window: Tensors that one member may have on offer to another. Default: 256.
         worker_command: For `local`, the program and arguments that start a worker.
+        token, token_file: For `connect`, the workers' secret, or its file. Default: WEFT_TOKEN.
+        tls_certificate, tls_key, tls_authority: PEM files, for mutual TLS. Default: WEFT_TLS_CERT,
+            WEFT_TLS_KEY and WEFT_TLS_CA.
     """
 
     def __init__(self, native: _core.Cluster) -> None:

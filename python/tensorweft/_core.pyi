@@ -128,6 +128,13 @@ class Buffer:
     def transfer_from_server(self) -> Tensor: ...
     def transfer_from_server_async(self) -> Pending: ...
 
+class Credentials:
+    token: str
+    token_file: str
+    tls_certificate: str
+    tls_key: str
+    tls_authority: str
+
 class ClusterOptions:
     transports: Sequence[str]
     settings: Mapping[str, str]
@@ -139,6 +146,7 @@ class ClusterOptions:
     max_steps_in_flight: int
     window: int
     worker_command: Sequence[str]
+    _credentials: Credentials
     def __init__(self) -> None: ...
 
 class Cluster:
@@ -169,6 +177,7 @@ class GroupOptions:
     peer_timeout: float
     timeout: float
     send_buffer_bytes: int
+    _credentials: Credentials
     def __init__(self) -> None: ...
 
 class Group:

@@ -1,12 +1,12 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, Literal, Self, TypeAlias, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Literal, Self, TypeAlias, TypeVar, Unpack, overload
 
 from . import _core
 from ._arrays import Destination, SupportsDLPack, TensorLike, View, to_numpy
 from ._future import Future
 from ._lifetime import close_at_exit
-from ._options import filled
+from ._options import CredentialOptions, filled
 
 Reduction: TypeAlias = Literal["sum", "mean", "min", "max", "product"]
 _T = TypeVar("_T", bound=SupportsDLPack)
@@ -16,7 +16,7 @@ _Async: TypeAlias = Literal[True]
 _Started: TypeAlias = tuple[_core.Pending, Callable[[Any], Any]]
 
 
-class GroupOptions(TypedDict, total=False):
+class GroupOptions(CredentialOptions, total=False):
     transports: Sequence[str] | None
     settings: Mapping[str, str] | None
     insecure: bool | None
@@ -40,11 +40,14 @@ class Group:
     Options:
         transports: Those that may carry tensors, best first. Default: the best that connects.
         settings: Transports' settings.
-        insecure: Allows a master address beyond loopback. Whoever can reach it may then join.
+        insecure: Allows a master address beyond loopback with no token or TLS, so anyone may join.
         connect_timeout: Seconds that the other ranks may take to start. Default: 60.
         peer_timeout: Seconds with no heartbeat after which a rank is lost. Default: 5.
         timeout: Seconds after which an operation fails, and ends the Group.
         send_buffer_bytes: The most that `send` holds in copies. Default: 1 GiB.
+        token, token_file: The secret that the ranks share, or its file. Default: WEFT_TOKEN.
+        tls_certificate, tls_key, tls_authority: PEM files, for mutual TLS. Default: WEFT_TLS_CERT,
+            WEFT_TLS_KEY and WEFT_TLS_CA.
     """
 
     def __init__(self, native: _core.Group) -> None:

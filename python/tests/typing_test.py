@@ -61,7 +61,7 @@ def test_the_stub_matches_the_module():
     ],
 )
 def test_the_typed_options_are_the_real_ones(typed, native):
-    assert set(typed.__annotations__) == public(vars(native))
+    assert set(typed.__annotations__) == public(vars(native)) | public(vars(_core.Credentials))
 
 
 @pytest.mark.parametrize("name", tw.__all__)

@@ -11,6 +11,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "core/session/credentials.h"
 
 namespace weft::cli {
 
@@ -62,7 +63,8 @@ struct Arguments {
   int micro_batches = 0;
   uint32_t seed = 0;
   std::string checkpoint;
-  int checkpoint_every = 0;  // Steps. 0: each epoch.
+  int checkpoint_every = 0;         // Steps. 0: each epoch.
+  std::optional<double> reconnect;  // Seconds.
 
   int local = 0;
   std::vector<std::string> cluster;
@@ -81,6 +83,7 @@ struct Arguments {
   std::string listen;
   std::string model_root;
   bool insecure = false;
+  Credentials credentials;
 
   int ranks = 0;
   std::vector<std::string> rank_command;

@@ -187,7 +187,9 @@ std::string AsText(int ranks, const std::vector<Result>& results) {
 }
 
 absl::StatusOr<std::string> RunRank(const Arguments& arguments) {
-  GroupOptions options{.settings = arguments.settings, .insecure = arguments.insecure};
+  GroupOptions options{.settings = arguments.settings,
+                       .insecure = arguments.insecure,
+                       .credentials = arguments.credentials};
   if (arguments.timeout) options.connect_timeout = *arguments.timeout;
   WEFT_ASSIGN_OR_RETURN(const Group ranks, Group::FromEnv(options));
   if (ranks.size() < 2) return InvalidArgument("WORLD_SIZE must be at least 2");

@@ -27,6 +27,7 @@ absl::StatusOr<Cluster> OpenCluster(const Arguments& arguments) {
   options.threads = arguments.threads;
   options.memory_limit = arguments.memory_limit;
   options.device = arguments.device;
+  options.credentials = arguments.credentials;
   options.connect_timeout = arguments.timeout.value_or(options.connect_timeout);
   if (!arguments.cluster.empty()) return Cluster::Connect(arguments.cluster, std::move(options));
   if (arguments.local == 0) return Cluster::InProcess(1, std::move(options));

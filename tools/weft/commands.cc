@@ -121,6 +121,7 @@ absl::Status Serve(const Arguments& arguments) {
   WorkerOptions options;
   if (!arguments.listen.empty()) options.listen = arguments.listen;
   options.insecure = arguments.insecure;
+  options.credentials = arguments.credentials;
   options.model_root = arguments.model_root;
   options.memory_limit = arguments.memory_limit;
   options.threads = arguments.threads;

@@ -51,6 +51,12 @@ absl::Status SetText(std::string_view value, Arguments& arguments) {
   return absl::OkStatus();
 }
 
+template <std::string Credentials::* kField>
+absl::Status SetCredential(std::string_view value, Arguments& arguments) {
+  arguments.credentials.*kField = value;
+  return absl::OkStatus();
+}
+
 template <int Arguments::* kField, int kMost>
 absl::Status SetCount(std::string_view value, Arguments& arguments) {
   return ParseNumber(value, 1, kMost, arguments.*kField);

@@ -1,6 +1,7 @@
 #include "tools/weft/flags.h"
 
 #include <limits>
+#include <utility>
 
 #include "tools/weft/flag_values.h"
 
@@ -32,6 +33,22 @@ constexpr Flag kTrain = {"--train", "GLOB",
 constexpr Flag kFreeze = {"--freeze", "GLOB", "leave these as they are; may be repeated",
                           AddText<&Arguments::freeze>};
 
+// For every command that listens or dials. No flag takes the token itself, which `ps` would show.
+std::vector<Flag> WithCredentialFlags(std::vector<Flag> flags) {
+  flags.insert(
+      flags.end(),
+      {
+          {"--token-file", "FILE", "holds the secret that all members share (default: $WEFT_TOKEN)",
+           SetCredential<&Credentials::token_file>},
+          {"--tls-cert", "FILE", "this process's certificate, for mutual TLS",
+           SetCredential<&Credentials::tls_certificate>},
+          {"--tls-key", "FILE", "its private key", SetCredential<&Credentials::tls_key>},
+          {"--tls-ca", "FILE", "the authority that signs every member's certificate",
+           SetCredential<&Credentials::tls_authority>},
+      });
+  return flags;
+}
+
 // `run`, `train` and `plan` share these, so that a command line can be planned before it is run.
 std::vector<Flag> WithClusterFlags(std::vector<Flag> flags) {
   flags.insert(
@@ -61,7 +78,7 @@ std::vector<Flag> WithClusterFlags(std::vector<Flag> flags) {
            SetTimeout},
           kSetting,
       });
-  return flags;
+  return WithCredentialFlags(std::move(flags));
 }
 
 std::vector<CommandSpec> MakeCommands() {
@@ -133,19 +150,19 @@ std::vector<CommandSpec> MakeCommands() {
             SetText<&Arguments::checkpoint>},
            {"--checkpoint-every", "STEPS", "how often to save (default: each epoch)",
             SetCount<&Arguments::checkpoint_every, kNoLimit>},
+           {"--reconnect", "SECONDS",
+            "wait this long for a lost worker, then resume (default: 60 with --cluster)",
+            SetAmount<&Arguments::reconnect>},
            {"--output", "FILE", "write the trained ONNX model", SetText<&Arguments::output>},
        })},
-      {Command::kWorker,
-       "worker",
-       false,
-       "Serve stages of models to any number of clients",
+      {Command::kWorker, "worker", false, "Serve stages of models to any number of clients",
        R"(  weft worker --listen 127.0.0.1:7070
-  weft worker --listen 0.0.0.0:7070 --insecure --model-root /srv/models --memory-limit 16GiB
+  weft worker --listen 0.0.0.0:7070 --token-file token --model-root /srv/models --memory-limit 16GiB
 )",
-       {
+       WithCredentialFlags({
            {"--listen", "HOST:PORT", "where to listen; port 0 picks one (default: 127.0.0.1:0)",
             SetText<&Arguments::listen>},
-           {"--insecure", "", "allow an address beyond loopback, where anyone may run models",
+           {"--insecure", "", "listen beyond loopback with no token or TLS: anyone may run models",
             SetSwitch<&Arguments::insecure>},
            {"--model-root", "DIR", "read weights from files under DIR; the client sends the rest",
             SetText<&Arguments::model_root>},
@@ -153,7 +170,7 @@ std::vector<CommandSpec> MakeCommands() {
            kMemoryLimit,
            kDevice,
            kSetting,
-       }},
+       })},
       {Command::kLaunch,
        "launch",
        false,
@@ -196,27 +213,24 @@ std::vector<CommandSpec> MakeCommands() {
             SetCount<&Arguments::in_flight, 100'000>},
            {"--timeout", "SECONDS", "how long one call or wait may take (default: 20)", SetTimeout},
        }},
-      {Command::kBench,
-       "bench",
-       false,
-       "Time each transport's latency, bandwidth and all-reduce",
+      {Command::kBench, "bench", false, "Time each transport's latency, bandwidth and all-reduce",
        R"(  weft bench
   weft bench -n 4 --transport shm,tcp --largest 16MiB --json
-  RANK=0 WORLD_SIZE=2 MASTER_ADDR=192.0.2.1 MASTER_PORT=7070 weft bench --insecure
+  RANK=0 WORLD_SIZE=2 MASTER_ADDR=192.0.2.1 MASTER_PORT=7070 weft bench --token-file token
 )",
-       {
+       WithCredentialFlags({
            kJson,
            {"-n", "N", "ranks to start on this machine, unless RANK is set (default: 2)",
             SetCount<&Arguments::ranks, kMaxRanks>},
            {"--transport", "NAME,...", "time only these transports",
             AddItems<&Arguments::transports>},
            {"--largest", "SIZE", "time no tensor above this size (default: 256MiB)", SetLargest},
-           {"--insecure", "", "allow a MASTER_ADDR beyond loopback, where anyone may join",
+           {"--insecure", "", "meet beyond loopback with no token or TLS: anyone may join",
             SetSwitch<&Arguments::insecure>},
            {"--timeout", "SECONDS", "how long the ranks may take to meet (default: 60)",
             SetTimeout},
            kSetting,
-       }},
+       })},
   };
 }
 

@@ -7,6 +7,7 @@
 #include "core/base/status.h"
 #include "core/base/topology.h"
 #include "core/base/wait_hook.h"
+#include "core/session/access.h"
 #include "core/session/group/group_state.h"
 #include "core/session/group/membership.h"
 
@@ -109,6 +110,9 @@ absl::StatusOr<std::vector<Group>> FormLocalGroup(int size, const GroupOptions& 
   const bool needs_ports = std::ranges::any_of(options.transports, [](const std::string& name) {
     return name != "inproc" && name != "shm" && name != "tcp";
   });
+  std::map<std::string, std::string> settings = options.settings;
+  if (needs_ports) WEFT_RETURN_IF_ERROR(AddTlsFiles(options.credentials, settings));
+  const std::string token = needs_ports ? MakeToken() : "";
   std::vector<std::shared_ptr<Seat>> seats;
   std::vector<std::unique_ptr<comm::Host>> hosts;
   std::vector<std::string> addresses;
@@ -118,10 +122,11 @@ absl::StatusOr<std::vector<Group>> FormLocalGroup(int size, const GroupOptions& 
         hosts.emplace_back(),
         comm::Host::Create({.bootstrap = needs_ports ? "grpc" : "inproc",
                             .listen = needs_ports ? "127.0.0.1:0" : "thread",
-                            .settings = options.settings,
+                            .settings = settings,
                             .spin = UsableCores() >= 2 * size,
                             .patience = PatienceFor(size),
-                            .on_invited = std::bind_front(&Seat::Take, seats.back())}));
+                            .on_invited = std::bind_front(&Seat::Take, seats.back()),
+                            .token = token}));
     addresses.push_back(hosts.back()->address());
   }
   seats.back()->Form(*hosts.back(), Invitation(addresses, options));

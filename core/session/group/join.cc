@@ -12,6 +12,7 @@
 #include "core/base/status.h"
 #include "core/base/topology.h"
 #include "core/base/wait_hook.h"
+#include "core/session/access.h"
 #include "core/session/group/address.h"
 #include "core/session/group/formation.h"
 #include "core/session/group/notes.h"
@@ -130,20 +131,25 @@ absl::StatusOr<int> ReadNumber(const char* name, int least, int most) {
                          " to ", most);
 }
 
-}  // namespace
-
-absl::StatusOr<Group> JoinGroup(int rank, int size, const std::string& master,
-                                const GroupOptions& options) {
+// `launchers_token` may be null.
+absl::StatusOr<Group> Join(int rank, int size, const std::string& master,
+                           const GroupOptions& options, const char* launchers_token) {
   WEFT_RETURN_IF_ERROR(CheckGroup(size, options));
   if (rank < 0 || rank >= size) {
     return InvalidArgument("there is no rank ", rank, " in a group of ", size);
   }
   WEFT_ASSIGN_OR_RETURN(const HostPort address, ParseAddress(master));
   if (address.port == 0) return InvalidArgument("the master address needs a port other than 0");
-  if (!address.is_loopback() && !options.insecure) {
+  WEFT_ASSIGN_OR_RETURN(Access access, Access::Resolve(options.credentials, options.settings));
+  // Only this machine's ranks have the launcher's.
+  if (access.token.empty() && launchers_token != nullptr && address.is_loopback()) {
+    access.token = launchers_token;
+  }
+  if (!address.is_loopback() && !access.is_guarded() && !options.insecure) {
     return InvalidArgument("refusing to join at ", master,
                            ", which is not a loopback address: anyone who can reach the ranks "
-                           "could take part. Set `insecure` if the network is trusted");
+                           "could take part. ",
+                           kWaysBeyondLoopback);
   }
   if (size == 1) {
     WEFT_ASSIGN_OR_RETURN(std::vector<Group> alone, FormLocalGroup(1, options));
@@ -160,9 +166,10 @@ absl::StatusOr<Group> JoinGroup(int rank, int size, const std::string& master,
       .transports = options.transports.empty() ? "every transport"
                                                : "only " + absl::StrJoin(options.transports, ", ")};
   comm::HostOptions host_options{.listen = master,
-                                 .settings = options.settings,
+                                 .settings = access.settings,
                                  .spin = UsableCores() >= 2 * size,
-                                 .patience = PatienceFor(size)};
+                                 .patience = PatienceFor(size),
+                                 .token = access.token};
   if (rank > 0) {
     WEFT_ASSIGN_OR_RETURN(const std::string own_host, OwnHostTowards(address));
     host_options.listen = own_host + ":0";
@@ -182,6 +189,13 @@ absl::StatusOr<Group> JoinGroup(int rank, int size, const std::string& master,
   return seat->MakeGroup(*std::move(host));
 }
 
+}  // namespace
+
+absl::StatusOr<Group> JoinGroup(int rank, int size, const std::string& master,
+                                const GroupOptions& options) {
+  return Join(rank, size, master, options, /*launchers_token=*/nullptr);
+}
+
 absl::StatusOr<Group> JoinGroupFromEnv(const GroupOptions& options) {
   WEFT_ASSIGN_OR_RETURN(const int size, ReadNumber("WORLD_SIZE", 1, kMaxRanks));
   WEFT_ASSIGN_OR_RETURN(const int rank, ReadNumber("RANK", 0, size - 1));
@@ -191,7 +205,8 @@ absl::StatusOr<Group> JoinGroupFromEnv(const GroupOptions& options) {
     return InvalidArgument("MASTER_ADDR is \"", host, "\", but the port belongs in MASTER_PORT");
   }
   if (absl::StrContains(host, ':') && !host.starts_with('[')) host = absl::StrCat("[", host, "]");
-  return JoinGroup(rank, size, absl::StrCat(host, ":", port), options);
+  return Join(rank, size, absl::StrCat(host, ":", port), options,
+              std::getenv(kLaunchTokenVariable));
 }
 
 }  // namespace weft::internal

@@ -23,6 +23,7 @@ cc_library(
         ":lifeline",
         "//core/base:file",
         "//core/base:status",
+        "//core/session:access",
         "//core/transport:install_paths",
     ],
 )

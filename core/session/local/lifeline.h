@@ -22,11 +22,9 @@ inline constexpr char kVariable[] = "WEFT_LIFELINE_FD";
 // A request is {serial, verb, arguments...}, and its answer {serial, status code, text}.
 using Message = std::vector<std::string>;
 
-// The first request: threads, memory limit, then each setting's key and value. The answer's text is
-// the worker's address.
-inline constexpr std::string_view kStart = "start";
-// The same, with a device and the worker's turn among the devices before the other arguments.
-inline constexpr std::string_view kStartOnDevice = "start-on";
+// The first request: the token, threads, memory limit, device (or nothing) and the worker's turn
+// among the devices, then each setting's key and value. The answer's text is the worker's address.
+inline constexpr std::string_view kStart = "start-with-token";
 inline constexpr std::string_view kAllowModelRoot = "allow";  // A folder.
 inline constexpr std::string_view kPing = "ping";
 

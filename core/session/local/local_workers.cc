@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "core/base/status.h"
+#include "core/session/access.h"
 #include "core/session/local/lifeline.h"
 #include "core/session/local/worker_process.h"
 #include "core/transport/install_paths.h"
@@ -37,6 +38,8 @@ class Processes final : public LocalWorkers {
     for (const Slot& worker : workers_) addresses.push_back(worker.address);
     return addresses;
   }
+
+  const std::string& token() const override { return token_; }
 
   absl::Status ReplaceLost() override {
     const std::lock_guard lock(mutex_);
@@ -71,12 +74,9 @@ class Processes final : public LocalWorkers {
   };
 
   lifeline::Message StartRequest(int index) const {
-    lifeline::Message start = {std::string(lifeline::kStart)};
-    if (!options_.device.empty()) {
-      start = {std::string(lifeline::kStartOnDevice), options_.device, absl::StrCat(index)};
-    }
-    start.insert(start.end(),
-                 {absl::StrCat(options_.threads), absl::StrCat(options_.memory_limit)});
+    lifeline::Message start = {
+        std::string(lifeline::kStart),       token_,          absl::StrCat(options_.threads),
+        absl::StrCat(options_.memory_limit), options_.device, absl::StrCat(index)};
     for (const auto& [key, value] : options_.settings) start.insert(start.end(), {key, value});
     return start;
   }
@@ -132,6 +132,7 @@ class Processes final : public LocalWorkers {
   }
 
   const Options options_;
+  const std::string token_ = MakeToken();
   // Held for a whole exchange, which has a deadline and needs no other thread of this process.
   mutable std::mutex mutex_;
   std::vector<Slot> workers_;

@@ -32,6 +32,8 @@ class LocalWorkers {
   virtual ~LocalWorkers() = default;
 
   virtual std::vector<std::string> addresses() const = 0;
+  // What they ask of callers. It is made for them, and reaches them by their lifelines alone.
+  virtual const std::string& token() const = 0;
 
   // Replaces the workers that have died or do not answer, so their addresses change.
   virtual absl::Status ReplaceLost() = 0;

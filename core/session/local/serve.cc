@@ -8,7 +8,6 @@
 
 #include <array>
 #include <cstdio>
-#include <span>
 #include <thread>
 
 #include "absl/strings/numbers.h"
@@ -60,23 +59,22 @@ absl::Status UnknownRequest() {
 
 absl::StatusOr<std::unique_ptr<Worker>> StartAsAsked(const lifeline::Message& request,
                                                      WorkerOptions options) {
-  if (request.size() < 4 || request.size() % 2 != 0) return UnknownRequest();
-  std::span<const std::string> words = std::span(request).subspan(2);
+  constexpr size_t kFirstSetting = 7;
   int turn = 0;
-  if (request[1] == lifeline::kStartOnDevice) {
-    if (words.size() < 4 || !absl::SimpleAtoi(words[1], &turn) || turn < 0) return UnknownRequest();
-    options.device = words[0];
-    words = words.subspan(2);
-  } else if (request[1] != lifeline::kStart) {
+  if (request.size() < kFirstSetting || (request.size() - kFirstSetting) % 2 != 0 ||
+      request[1] != lifeline::kStart || !absl::SimpleAtoi(request[3], &options.threads) ||
+      !absl::SimpleAtoi(request[4], &options.memory_limit) ||
+      !absl::SimpleAtoi(request[6], &turn) || turn < 0) {
     return UnknownRequest();
   }
-  if (!absl::SimpleAtoi(words[0], &options.threads) ||
-      !absl::SimpleAtoi(words[1], &options.memory_limit)) {
-    return UnknownRequest();
+  const std::string& token = request[2];
+  const std::string& device = request[5];
+  if (!device.empty()) options.device = device;
+  for (size_t i = kFirstSetting; i < request.size(); i += 2) {
+    options.settings[request[i]] = request[i + 1];
   }
-  for (size_t i = 2; i < words.size(); i += 2) options.settings[words[i]] = words[i + 1];
   options.listen = WorkerOptions().listen;
-  return internal::StartWorker(std::move(options), {}, turn);
+  return internal::StartWorker(std::move(options), {.token = token}, device.empty() ? 0 : turn);
 }
 
 [[noreturn]] void ServeParent(int fd, WorkerOptions options) {

@@ -1,11 +1,15 @@
 #include "core/session/worker.h"
 
+#include <new>
 #include <utility>
 
+#include "core/base/fork.h"
 #include "core/base/status.h"
 #include "core/base/topology.h"
+#include "core/session/access.h"
 #include "core/session/default_kernels.h"
 #include "core/session/group/address.h"
+#include "core/session/patience.h"
 #include "core/session/server/service.h"
 #include "core/session/server/start_worker.h"
 
@@ -14,14 +18,6 @@ namespace {
 
 // Far more than any machine has cores, and far fewer than a process may start.
 constexpr int kMaxThreads = 1024;
-
-absl::Status CheckListenAddress(const WorkerOptions& options) {
-  WEFT_ASSIGN_OR_RETURN(const internal::HostPort address, internal::ParseAddress(options.listen));
-  if (options.insecure || address.is_loopback()) return absl::OkStatus();
-  return InvalidArgument("refusing to listen on ", options.listen,
-                         ", which is not a loopback address: anyone who can reach it could run "
-                         "models here. Pass --insecure if the network is trusted");
-}
 
 class WorkerImpl final : public Worker {
  public:
@@ -35,6 +31,13 @@ class WorkerImpl final : public Worker {
     const Future<> services_gone = lease_->future();
     lease_.reset();
     services_gone.WaitFor(absl::InfiniteDuration());
+  }
+
+  // A forked child has none of the threads that the destructor joins.
+  void operator delete(WorkerImpl* self, std::destroying_delete_t) {
+    if (self->origin_.is_inherited()) return;
+    self->~WorkerImpl();
+    ::operator delete(self);
   }
 
   absl::Status Listen(comm::HostOptions options) {
@@ -55,10 +58,12 @@ class WorkerImpl final : public Worker {
   const std::string& address() const override { return host_->address(); }
 
   absl::Status AllowModelRoot(const std::string& folder) override {
+    WEFT_RETURN_IF_ERROR(origin_.Check());
     return resources_.roots.Add(folder);
   }
 
  private:
+  const internal::Origin origin_;
   internal::WorkerResources resources_;
   const internal::ServiceFactories hosted_ = internal::OpenServices(resources_);
   // Each service holds this. Its future becomes ready when the last holder lets go.
@@ -86,12 +91,17 @@ absl::StatusOr<std::unique_ptr<Worker>> internal::StartWorker(WorkerOptions opti
 }
 
 absl::StatusOr<std::unique_ptr<Worker>> Worker::Start(WorkerOptions options) {
-  WEFT_RETURN_IF_ERROR(CheckListenAddress(options));
-  return internal::StartWorker(std::move(options), {});
-}
-
-absl::Duration internal::StepPatience() {
-  return UsableCores() > 1 ? absl::Microseconds(200) : absl::ZeroDuration();
+  WEFT_ASSIGN_OR_RETURN(const internal::HostPort address, internal::ParseAddress(options.listen));
+  WEFT_ASSIGN_OR_RETURN(const internal::Access access,
+                        internal::Access::Resolve(options.credentials, options.settings));
+  if (!address.is_loopback() && !access.is_guarded() && !options.insecure) {
+    return InvalidArgument("refusing to listen on ", options.listen,
+                           ", which is not a loopback address: anyone who can reach it could run "
+                           "models here. ",
+                           internal::kWaysBeyondLoopback);
+  }
+  options.settings = access.settings;
+  return internal::StartWorker(std::move(options), {.token = access.token});
 }
 
 }  // namespace weft

@@ -4,7 +4,7 @@ cc_library(
     hdrs = ["port.h"],
     visibility = [
         "//core/session/group/tests:__pkg__",
-        "//tools/weft:__pkg__",
+        "//tools/weft:__subpackages__",
     ],
     deps = ["@conda//:abseil"],
 )
@@ -21,6 +21,7 @@ cc_library(
     deps = [
         ":port",
         "//core:tensorweft",
+        "//core/session:access",
         "//tools/weft:interrupt",
     ],
 )

@@ -11,6 +11,7 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
+#include "core/session/access.h"
 #include "core/tensorweft.h"
 #include "tools/weft/launch/port.h"
 #include "tools/weft/launch/ranks.h"
@@ -83,6 +84,7 @@ absl::Status Supervise(int count, const std::vector<std::string>& command,
   setenv("LOCAL_WORLD_SIZE", absl::StrCat(count).c_str(), 1);
   setenv("MASTER_ADDR", "127.0.0.1", 1);
   setenv("MASTER_PORT", absl::StrCat(port.number()).c_str(), 1);
+  setenv(internal::kLaunchTokenVariable, internal::MakeToken().c_str(), 1);
   Ranks ranks;
   for (int rank = 0; rank < count; ++rank) WEFT_RETURN_IF_ERROR(ranks.Start(command));
 
