@@ -29,7 +29,7 @@ class Kind(enum.Enum):
     @property
     def promise(self) -> int:
         """Seconds from the fault to the error."""
-        return 1 if self in (Kind.KILL, Kind.TCP_RESET) else 10
+        return 1 if self is Kind.KILL else 10
 
     @property
     def spares_the_member(self) -> bool:
@@ -68,7 +68,7 @@ class Fault:
 
 @dataclass(frozen=True)
 class Outcome:
-    seconds: float  # Until the last survivor had its error, or went on over another transport.
+    seconds: float  # Until the last survivor had its error, or with none was seen to go on.
     errors: Sequence[str]
 
 
@@ -181,7 +181,7 @@ def inject(fault: Fault, rig: Rig) -> Outcome:
         else:
             last = witness.expect(rig.ERROR)
             errors = [last]
-        end = max(end, last.time)
+        end = max(end, (errors or [last])[-1].time)
         for error in errors:
             if error.time < start:
                 raise witness.broke("failed before the fault")

@@ -149,7 +149,7 @@ class GroupRig(Rig):
         self._spawn_program(member, f"rank {member}", "Group")
 
     def name_of(self, member: int) -> str:
-        return f"rank {member} ({address(member)}:"
+        return f"rank {member} ("  # In a shared namespace, it may listen on any address.
 
     def witnesses(self) -> dict[int, Process]:
         return dict(self.processes)

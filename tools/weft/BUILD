@@ -26,6 +26,8 @@ cc_library(
         "inputs.h",
         "json_report.cc",
         "progress.cc",
+        "reconnection.cc",
+        "reconnection.h",
         "steps.cc",
         "text.cc",
         "text_report.cc",

@@ -32,15 +32,21 @@ cc_library(
 cc_test(
     name = "command_test",
     srcs = [
+        "access_test.cc",
         "bad_input_test.cc",
         "command_test.cc",
         "device_test.cc",
+        "listeners_test.cc",
+        "reconnect_test.cc",
         "train_test.cc",
     ],
     data = glob(["testdata/**"]) + ["//core/session/tests:libweft-device-simulated.so"],
     tags = ["notsan"],
     deps = [
         ":helpers",
+        "//plugins/support:test_authority",
+        "//plugins/support:test_caller",
+        "//tools/weft/launch:port",
         "@conda//:json",
     ],
 )

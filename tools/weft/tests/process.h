@@ -61,6 +61,7 @@ class Process {
 
   pid_t pid() const { return pid_; }
   std::string output_so_far() const { return Contents(streams_ / "out"); }
+  std::string errors_so_far() const { return Contents(streams_ / "err"); }
   Outcome Wait(absl::Duration patience = kPatience);
 
  private:
