@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include <cstdlib>
+#include <sstream>
 #include <string>
 
 #include "absl/strings/str_replace.h"
@@ -37,11 +38,16 @@ TestHost::Settings LastingSettings() {
 
 class TlsTest : public ::testing::Test {
  protected:
-  // gRPC must have nothing to say about any of the failures here.
+  // gRPC notes a failed handshake at the level INFO, and must have nothing else to say.
   void SetUp() override { ::testing::internal::CaptureStderr(); }
   void TearDown() override {
     server_.reset();
-    EXPECT_EQ(::testing::internal::GetCapturedStderr(), "");
+    std::istringstream log(::testing::internal::GetCapturedStderr());
+    for (std::string line; std::getline(log, line);) {
+      EXPECT_TRUE((line.starts_with('I') && line.find("Handshake failed") != std::string::npos) ||
+                  line.find("before absl::InitializeLog") != std::string::npos)
+          << line;
+    }
   }
 
   void Listen(const TlsFiles& files, std::string_view address = "127.0.0.1:0") {

@@ -112,6 +112,7 @@ TEST_F(ListenersTest, AWorkerServesAfterGarbageAtEachOfItsSockets) {
        {Words{"--token-file", folder_ / "token"}, FlagsFor(authority_.Issue())}) {
     SCOPED_TRACE(flags[0]);
     const WorkerProcess worker(root_ + flags);
+    const WorkerProcess other(root_ + flags);
     const std::vector<Listener> listeners = ListenersOf(worker.pid());
     ASSERT_EQ(listeners.size(), 2) << "grpc's and shm's; another belongs in docs/security.md";
     std::deque<Caller> lingering;
@@ -124,7 +125,8 @@ TEST_F(ListenersTest, AWorkerServesAfterGarbageAtEachOfItsSockets) {
       }
     }
     for (const char* transport : {"shm", "tcp", "grpc"}) {
-      ExpectRunOver(transport, worker.address(), flags + Words{"--transport", transport});
+      ExpectRunOver(transport, worker.address() + "," + other.address(),
+                    flags + Words{"--transport", transport});
     }
     EXPECT_EQ(ListenersOf(worker.pid()).size(), 2) << "tcp listens only while a pair connects";
   }
