@@ -30,7 +30,7 @@ class Line:
 
 @dataclass(frozen=True)
 class Usage:
-    memory: int  # Resident bytes.
+    memory: int  # Bytes, resident or swapped out.
     threads: int
     descriptors: int
 
@@ -127,7 +127,10 @@ class Process:
         folder = Path(f"/proc/{self._process.pid}")
         status = dict(line.split(":", 1) for line in (folder / "status").read_text().splitlines())
         return Usage(
-            memory=int(status["VmRSS"].split()[0]) * 1024,
+            # Not the pages of files: the kernel drops those at will, which would hide a leak.
+            memory=sum(
+                int(status[key].split()[0]) * 1024 for key in ("RssAnon", "RssShmem", "VmSwap")
+            ),
             threads=int(status["Threads"]),
             descriptors=len(list((folder / "fd").iterdir())),
         )
