@@ -17,7 +17,7 @@ cc_library(
         "test_host.h",
         "work_thread.h",
     ],
-    visibility = ["//visibility:private"],
+    visibility = ["//tools/fuzz:__pkg__"],
     deps = [
         "//core/base:status",
         "//core/tensor:device",
