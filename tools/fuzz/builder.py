@@ -35,7 +35,8 @@ type Rules = dict[str, Rule]
 
 def query_rules() -> Rules:
     """Returns the C++ rules that the fuzz targets need, by label."""
-    expression = f'kind("cc_library|cc_binary", deps({_PACKAGE}all))'
+    # Not from the test, whose implicit dependencies Bazel would have to download.
+    expression = f'kind("cc_library|cc_binary", deps(kind(cc_library, {_PACKAGE}all)))'
     options = ["--noshow_progress", "--noimplicit_deps", "--output=streamed_jsonproto"]
     output = subprocess.check_output(
         [ROOT / "tools/bazel", "query", *options, expression], cwd=ROOT, text=True
