@@ -55,14 +55,25 @@ def _row(results: Results, line: Line) -> list[str]:
     ]
 
 
+def _native_time(results: Results, line: Line) -> str:
+    if line.native is None or line.case not in results[line.native][0]:
+        return ""
+    return duration(_median(results, line.native, line.case))
+
+
 def machine() -> str:
     name = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     return f"{len(os.sched_getaffinity(0))} cores of {name[1] if name else 'an unknown CPU'}"
 
 
 def tables(suite: Suite, results: Results) -> str:
-    header = "Work", "Our time", "Peer", "Its time", "Ratio (range)", "Target"
-    parts = [table(header, (_row(results, line) for line in suite.lines))]
+    header = ["Work", "Our time", "Peer", "Its time", "Ratio (range)", "Target"]
+    lines = [_row(results, line) for line in suite.lines]
+    if any(line.native for line in suite.lines):
+        header.append("Ours from C++")
+        for row, line in zip(lines, suite.lines, strict=True):
+            row.append(_native_time(results, line))
+    parts = [table(header, lines)]
     for side in suite.alone:
         rows = ([case, _digits(_median(results, side, case))] for case in results[side][0])
         parts.append(table(["Measure", "Value"], rows))

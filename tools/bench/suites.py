@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from tools.bench.launch import Side
-from tools.bench.sides.timing import ALL_REDUCES, TRANSFERS, size_name
+from tools.bench.sides.timing import ALL_REDUCES, HANDOVER, TRANSFERS, size_name
 
 
 @dataclass(frozen=True)
@@ -14,6 +14,7 @@ class Line:
     ours: Side
     peer: Side
     target: float
+    native: Side | None = None  # The same work as ours, from C++.
 
 
 @dataclass(frozen=True)
@@ -26,12 +27,14 @@ class Suite:
 
     @property
     def sides(self) -> list[Side]:
-        compared = (side for line in self.lines for side in (line.ours, line.peer))
-        return list(dict.fromkeys([*compared, *self.alone]))
+        compared = (side for line in self.lines for side in (line.ours, line.peer, line.native))
+        return list(dict.fromkeys([*filter(None, compared), *self.alone]))
 
 
-def _lines(work: str, ours: Side, peer: Side, targets: Mapping[str, float]) -> list[Line]:
-    return [Line(work, case, ours, peer, target) for case, target in targets.items()]
+def _lines(
+    work: str, ours: Side, peer: Side, targets: Mapping[str, float], native: Side | None = None
+) -> list[Line]:
+    return [Line(work, case, ours, peer, target, native) for case, target in targets.items()]
 
 
 def _by_size(sizes: Iterable[int], *targets: float) -> dict[str, float]:
@@ -52,23 +55,35 @@ def _gloo(work: str, ranks: int = 2) -> Side:
     return Side("Gloo", "peers", ("ranks", "gloo", work), ranks)
 
 
+def _native(transport: str, field: str) -> Side:
+    return Side("weft bench", "peers", ("native", transport, field), 2)
+
+
 def _transfers() -> Suite:
-    shm, tcp, grpc = (_weft("transfer", name) for name in ("shm", "tcp", "grpc"))
-    tensorflow = Side("TensorFlow gRPC", "tensorflow", ("tensorflow_tasks",), 2)
+    def lines(transport: str, peer: Side, *targets: float) -> list[Line]:
+        ours, native = _weft("transfer", transport), _native(transport, "one_way_us")
+        return _lines(f"`{transport}`", ours, peer, _by_size(TRANSFERS, *targets), native)
+
     return Suite(
         [
-            *_lines("`shm`", shm, _mpi("transfer", "sm"), _by_size(TRANSFERS, 1.25, 1, 1, 0.8)),
-            *_lines("`tcp`", tcp, _mpi("transfer", "tcp"), _by_size(TRANSFERS, 1.25)),
-            *_lines("`tcp`", tcp, _gloo("transfer"), _by_size(TRANSFERS, 1)),
-            *_lines("`grpc`", grpc, tensorflow, _by_size(TRANSFERS, 0.5, 1)),
+            *lines("shm", _mpi("transfer", "sm"), 1.25, 1, 1, 0.8),
+            *lines("tcp", _mpi("transfer", "tcp"), 1.25),
+            *lines("tcp", _gloo("transfer"), 1),
+            *lines("grpc", Side("TensorFlow gRPC", "tensorflow", ("tensorflow_tasks",), 2), 0.5, 1),
         ]
     )
 
 
+def _handover() -> Suite:
+    ours = Side("Tensorweft", "reference", ("edge",))
+    return Suite(_lines("An edge", ours, _mpi("handover", "sm"), _by_size([HANDOVER], 0.5)))
+
+
 def _all_reduce() -> Suite:
-    work = "all-reduce"
+    work, native = "all-reduce", _native("shm", "all_reduce_us")
+    targets = _by_size(ALL_REDUCES, 1.5, 0.9)
     return Suite(
-        _lines("2 ranks", _weft(work, "shm"), _mpi(work, "sm"), _by_size(ALL_REDUCES, 1.5, 0.9))
+        _lines("2 ranks", _weft(work, "shm"), _mpi(work, "sm"), targets, native)
         + _lines("8 ranks", _weft(work, "shm", 8), _gloo(work, 8), _by_size(ALL_REDUCES, 1))
     )
 
@@ -131,6 +146,7 @@ def _scale() -> Suite:
 
 SUITES = {
     "transfers": _transfers(),
+    "handover": _handover(),
     "all-reduce": _all_reduce(),
     "models": _models(),
     "generation": _generation(),

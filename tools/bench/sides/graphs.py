@@ -27,6 +27,17 @@ def chain(length: int) -> bytes:
     )
 
 
+def fill_and_read(size: int, read: int) -> bytes:
+    """Repeats a one-element x `size` times, and finds the largest of the first `read`."""
+    numbers = {"size": size, "start": 0, "end": read}
+    weights = [numpy_helper.from_array(np.array([n], np.int64), k) for k, n in numbers.items()]
+    nodes = [helper.make_node("Expand", ["x", "size"], ["all"], "make")]
+    if read < size:
+        nodes.append(helper.make_node("Slice", ["all", "start", "end"], ["part"], "make part"))
+    nodes.append(helper.make_node("ReduceMax", nodes[-1].output, ["largest"], "read"))
+    return _model(nodes, [1], weights)
+
+
 def mlp(widths: Sequence[int], ends_in_relu: bool = False) -> bytes:
     random = np.random.default_rng(0)
     nodes: list[NodeProto] = []

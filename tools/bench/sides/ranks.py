@@ -1,12 +1,14 @@
 """One rank of a transfer or all-reduce benchmark.
 
-Usage: ranks.py weft|mpi|gloo transfer|all-reduce [TRANSPORT]
+Usage: ranks.py weft|mpi|gloo transfer|all-reduce|handover [TRANSPORT]
 
 Every system gets the same NumPy arrays, and the same loop.
 """
 
 import atexit
+import statistics
 import sys
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -105,11 +107,31 @@ def all_reduce(system: System, size: int, repeats: int) -> float:
     return seconds
 
 
+def handover(system: System, size: int, repeats: int) -> float:
+    """A send of what was just written, a read of all of it, and the answer's way back."""
+    array, largest = np.zeros(size // 4, np.float32), np.zeros(1, np.float32)
+    times = []
+    for i in range(repeats):
+        if system.rank:
+            system.recv(system.wrap(array), 0)
+            largest[0] = array.max()
+            system.send(system.wrap(largest), 0)
+            continue
+        array.fill(i)
+        start = time.perf_counter()
+        system.send(system.wrap(array), 1)
+        system.recv(system.wrap(largest), 1)
+        times.append(time.perf_counter() - start)
+        timing.require(largest[0] == i, "the maximum is wrong")
+    return statistics.median(times[4:] or [0.0])
+
+
 def main() -> None:
     system = {"weft": weft, "mpi": mpi, "gloo": gloo}[sys.argv[1]]()
     work, sizes = {
         "transfer": (transfer, timing.TRANSFERS),
         "all-reduce": (all_reduce, timing.ALL_REDUCES),
+        "handover": (handover, {timing.HANDOVER: 24}),
     }[sys.argv[2]]
     for size, repeats in sizes.items():
         seconds = work(system, size, repeats)

@@ -11,6 +11,7 @@ KIB, MIB = 2**10, 2**20
 # Bytes, and how often each size is timed. Counts are fixed, so that the ranks agree on them.
 TRANSFERS = {4: 2000, 4 * KIB: 2000, 64 * KIB: 500, MIB: 200, 16 * MIB: 20, 256 * MIB: 5}
 ALL_REDUCES = {4 * KIB: 1000, MIB: 200, 64 * MIB: 10}
+HANDOVER = 64 * MIB
 
 
 def size_name(size: int) -> str:
