@@ -186,6 +186,10 @@ absl::Status Channel::OnFrame(const ConnectionRef& connection, const Frame& fram
     return OnRelease(connection, *release);
   if (const auto* parting = std::get_if<PartingFrame>(&frame))
     return OnParting(connection, *parting);
+  if (const auto* offer = std::get_if<OfferFrame>(&frame);
+      offer != nullptr && offer->header.id == 0 && offer->payload.size() < offer->header.size) {
+    return OnSplitOffer(connection, *offer);
+  }
   std::optional<Match> match;
   std::vector<Outgoing> ready;
   {
@@ -218,6 +222,17 @@ absl::Status Channel::OnFrame(const ConnectionRef& connection, const Frame& fram
   if (match) Fill(connection, *std::move(match));
   for (Outgoing& send : ready) Launch(connection, std::move(send));
   return absl::OkStatus();
+}
+
+absl::Status Channel::OnSplitOffer(const ConnectionRef& connection, OfferFrame offer) {
+  if (partial_post_.size() + offer.payload.size() != offer.header.size) {
+    return InvalidArgument("an offer of ", offer.header.size, " bytes carries ",
+                           partial_post_.size() + offer.payload.size());
+  }
+  offer.payload = partial_post_.append(offer.payload);
+  absl::Status status = OnFrame(connection, Frame(std::move(offer)), /*handler=*/nullptr);
+  partial_post_.clear();
+  return status;
 }
 
 absl::Status Channel::OnPost(PostFrame frame, GroupHandler* handler) {

@@ -104,6 +104,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
   absl::Status OnRelease(const ConnectionRef& connection, ReleaseFrame frame);
 
   absl::Status OnFrame(const ConnectionRef& connection, const Frame& frame, GroupHandler* handler);
+  absl::Status OnSplitOffer(const ConnectionRef& connection, OfferFrame offer);
   absl::Status OnPost(PostFrame frame, GroupHandler* handler);
 
   // In channel_parting.cc. The last two release the lock that they are given.

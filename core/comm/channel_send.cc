@@ -38,11 +38,15 @@ void Channel::Send(Outgoing send) {
 }
 
 bool Channel::TrySendInline(const Key& key, const Tensor& tensor) {
-  if (tensor.byte_size() > inline_bytes_ || tensor.device() != nullptr) return false;
+  if (tensor.byte_size() > kMaxInlineSize || tensor.device() != nullptr) return false;
   Lock lock(mutex_);
-  if (!open_ || !departure_.ok() || !Refusal(key.step).ok() || !outbox_.TryTakeCredit(key)) {
-    return false;
-  }
+  if (!open_ || !departure_.ok() || !Refusal(key.step).ok()) return false;
+  // Unless the peer can read our memory, a transfer costs a request and a release as well. But
+  // a borrowed link was not chosen for tensors, and the control channel carries the heartbeats.
+  const Route& route = connection_->route();
+  const bool worth_it = tensor.byte_size() <= inline_bytes_ ||
+                        (route.link == route.data && route.data->api().allocator() == nullptr);
+  if (!worth_it || !outbox_.TryTakeCredit(key)) return false;
   AddInline({key, 0, /*wanted=*/false, tensor.dtype(), tensor.shape()}, tensor);
   Flush(std::move(lock));
   return true;

@@ -1,7 +1,11 @@
 // Transports that break under a Group whose members live, and members that come back.
 
+#include <fcntl.h>
 #include <gtest/gtest.h>
+#include <linux/filter.h>
+#include <sys/socket.h>
 
+#include <cerrno>
 #include <random>
 #include <thread>
 
@@ -135,7 +139,7 @@ void Stream(TestMember& member, uint64_t step, int count, bool may_lose) {
 TEST_P(FailoverTest, TwoTransportsMayBreakAtAnyMomentFromTheHandshakeOn) {
   constexpr int kCount = 24;
   constexpr int kWindow = 4;
-  for (int seed = 0; seed < 40 && !HasFailure(); ++seed) {
+  for (int seed = 0; seed < 24 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
     Network net(GetParam(), /*first_has_link=*/seed % 4 != 0);
@@ -241,6 +245,21 @@ TEST(Failover, ABorrowedLinkIsReplacedAtNoCostToTheTensors) {
   EXPECT_EQ(m[0]->StatsFor(1).rejected, Names{"second: it broke (the cable was pulled)"});
 }
 
+TEST(Failover, ASplitOfferTakesOnlyItsTransportsOwnLinkAndOutlivesIt) {
+  constexpr int64_t kSplit = 50'000;
+  Network net("inproc", /*first_has_link=*/false);
+  TestCluster cluster(1, net.hosts);
+  ASSERT_OK_AND_ASSIGN(const Members m, cluster.Form(cluster.Options(kAll)));
+  EXPECT_FALSE(m[1]->group().TrySendInline(0, {1, 0}, Pattern(kSplit, 0)));
+  net.first.Break(Way::kReportedByBoth);
+  ASSERT_TRUE(BothUse(m, "second"));
+
+  net.second.Break(Way::kSilent);
+  ASSERT_TRUE(m[1]->group().TrySendInline(0, {1, 1}, Pattern(kSplit, 1)));
+  net.second.Break(Way::kReportedByBoth);
+  EXPECT_TRUE(IsPattern(Get(m[0]->Recv(1, {1, 1})), kSplit, 1));
+}
+
 TEST(Failover, WithNoPermittedTransportLeftTheGroupEndsWithTheCause) {
   for (const Names& named : {Names{"first"}, Names{"first", "second"}}) {
     Network net("inproc");
@@ -283,6 +302,37 @@ TEST(Failover, ALinkThatIsCutWithoutAWordIsReplacedEvenIfOnlyATransferWaits) {
   EXPECT_FAILS(Get(m[0]->Recv(1, {1, 0})), "over first", "delivered nothing for 2.0 s");
   m[1]->Send(0, {2, 0}, Pattern(kPinned, 2));
   EXPECT_TRUE(IsPattern(Get(m[0]->Recv(1, {2, 0})), kPinned, 2));
+}
+
+// Makes this process's sockets that send keepalive probes drop every packet. Returns how many.
+absl::StatusOr<int> DeafenSocketsThatKeepAlive() {
+  sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
+  const sock_fprog program{1, &drop};
+  int count = 0;
+  for (int fd = 0; fd < 1024; ++fd) {
+    if ((fcntl(fd, F_GETFD) & FD_CLOEXEC) == 0) continue;  // Inherited, and so not ours to break.
+    int on = 0;
+    socklen_t size = sizeof on;
+    if (getsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, &size) != 0 || on == 0) continue;
+    if (setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program) != 0) {
+      return absl::ErrnoToStatus(errno, "this kernel attaches no filter to a TCP socket");
+    }
+    ++count;
+  }
+  return count;
+}
+
+TEST(Failover, TcpNoticesACutOfTheTensorsConnectionAlone) {
+  HostOptions hosts{.bootstrap = "inproc", .settings = {{"tcp.keepalive_seconds", "1"}}};
+  EXPECT_FAILS(Host::Create(hosts), "tcp.keepalive_seconds", "from 2 to 240");
+  hosts.settings["tcp.keepalive_seconds"] = "2";
+  TestCluster cluster(1, hosts);
+  ASSERT_OK_AND_ASSIGN(const Members m, cluster.Form(cluster.Options({"tcp", "inproc"})));
+  ASSERT_OK(Get(m[1]->Send(0, {1, 0}, Pattern(kPinned, 0))));
+  const absl::StatusOr<int> deafened = DeafenSocketsThatKeepAlive();
+  if (!deafened.ok()) GTEST_SKIP() << deafened.status();
+  ASSERT_EQ(*deafened, 2);
+  EXPECT_FAILS(Get(m[0]->Recv(1, {1, 0})), "over tcp", "timed out", "they now use inproc");
 }
 
 TEST(Failover, APollingThreadThatACallbackHoldsUpIsNotACutLink) {

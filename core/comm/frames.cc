@@ -43,8 +43,11 @@ absl::StatusOr<Frame> ReadOffer(Reader& reader) {
   offer.payload = reader.GetBytes();
   if (!reader.ok()) return InvalidArgument("an offer is cut short");
   WEFT_ASSIGN_OR_RETURN(header.size, ByteSize(header.dtype, header.shape));
-  if (offer.payload.size() > kMaxOfferPayload ||
-      (header.id == 0 ? offer.payload.size() != header.size : header.size == 0)) {
+  const bool fits = header.id != 0
+                        ? header.size > 0
+                        : header.size <= kMaxInlineSize &&
+                              offer.payload.size() == std::min(header.size, kMaxOfferPayload);
+  if (offer.payload.size() > kMaxOfferPayload || !fits) {
     return InvalidArgument("an offer of ", FormatType(header.dtype, header.shape), " carries ",
                            offer.payload.size(), " bytes");
   }
@@ -100,11 +103,17 @@ Writer FrameQueue::Begin(uint8_t type, size_t variable_size) {
 
 void FrameQueue::Add(const OfferFrame& frame) {
   const OfferHeader& header = frame.header;
-  Writer writer = Begin(kOffer, (header.shape.size() * sizeof(int64_t)) + frame.payload.size());
+  std::string_view payload = frame.payload;
+  if (header.id == 0 && payload.size() > kMaxOfferPayload) {
+    const std::string_view head = payload.substr(0, payload.size() - kMaxOfferPayload);
+    Begin(kPost, head.size()).Put<bool>(false).PutBytes(head);
+    payload.remove_prefix(head.size());
+  }
+  Writer writer = Begin(kOffer, (header.shape.size() * sizeof(int64_t)) + payload.size());
   writer.Put<uint64_t>(header.key.step).Put<uint64_t>(header.key.id).Put<uint64_t>(header.id);
   writer.Put<bool>(header.wanted).Put<DType>(header.dtype).Put<uint8_t>(header.shape.size());
   for (const int64_t dim : header.shape) writer.Put<int64_t>(dim);
-  writer.PutBytes(frame.payload);
+  writer.PutBytes(payload);
 }
 
 void FrameQueue::Add(const CreditFrame& frame) { Begin(kCredit).Put<uint32_t>(frame.count); }

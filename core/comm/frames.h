@@ -20,6 +20,9 @@ namespace weft::comm {
 inline constexpr size_t kMaxBatchSize = plugin::kMaxMessageSize - 16;
 // The most bytes of elements or of transport options in an offer.
 inline constexpr size_t kMaxOfferPayload = size_t{32} * 1024;
+// The most bytes of elements that need no transfer. The first of those beyond kMaxOfferPayload go
+// just ahead of their offer, in a PostFrame that is not the last.
+inline constexpr size_t kMaxInlineSize = 2 * kMaxOfferPayload;
 
 // Marks the id of a transfer that goes through the team's transport.
 inline constexpr plugin::TransferId kByTeam = uint64_t{1} << 63;

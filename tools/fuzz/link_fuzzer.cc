@@ -2,6 +2,7 @@
 // channel's decoders. An input is a script, in which the peer's messages and our own calls take
 // turns.
 
+#include <algorithm>
 #include <variant>
 
 #include "absl/log/check.h"
@@ -76,9 +77,9 @@ class End {
   void Deliver(const Match& match) {
     const OfferHeader& header = match.offer.header;
     CHECK(header.key == match.receive.key);
-    // A Channel copies an inline payload into a tensor of this type and shape.
+    // A Channel copies an inline payload, after any head, into a tensor of this type and shape.
     CHECK_EQ(ByteSize(header.dtype, header.shape).value(), header.size);
-    CHECK(header.id != 0 || match.offer.payload.size() == header.size);
+    CHECK(header.id != 0 || match.offer.payload.size() == std::min(header.size, kMaxOfferPayload));
     inbox_.Release(header.id);
     inbox_.Consume(header);
     --unfinished_;

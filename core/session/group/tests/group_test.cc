@@ -81,6 +81,20 @@ TEST_P(GroupTest, ReceivesThatRaceWithTheWithdrawalGetTheRightBytes) {
   });
 }
 
+TEST_P(GroupTest, SendsEitherSideOfEachSizeAtWhichItChangesItsWay) {
+  ASSERT_NO_FATAL_FAILURE(Form(2));
+  std::vector<int64_t> sizes;
+  for (const int64_t edge : {16 * kKiB, 32 * kKiB, 64 * kKiB}) {
+    for (const int64_t step : {-1, 0, 1}) sizes.push_back(edge + step);
+  }
+  // Some are awaited before they come, and some come first.
+  const Future<Tensor> awaited = g[1].RecvAsync(0, "awaited");
+  for (const int64_t size : sizes) ASSERT_OK(g[0].Send(Pattern(size, size), 1));
+  ASSERT_OK(g[0].Send(Pattern(50'000, 7), 1, "awaited"));
+  EXPECT_TRUE(IsPattern(Get(awaited), 50'000, 7));
+  for (const int64_t size : sizes) EXPECT_TRUE(IsPattern(g[1].Recv(0), size, size));
+}
+
 TEST_P(GroupTest, SendWaitsWhileItsBufferIsFull) {
   options_.send_buffer_bytes = kMiB;
   ASSERT_NO_FATAL_FAILURE(Form(2));
