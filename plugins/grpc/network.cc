@@ -40,6 +40,8 @@ constexpr std::pair<const char*, int> kArguments[] = {
     {GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 4 * kChunkSize},
     {GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 16 * kChunkSize},
     {GRPC_ARG_MAX_CONCURRENT_STREAMS, 1},
+    // No host compresses, and Strangers counts bytes as they come off the wire.
+    {GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0},
     // A retry would keep lent bytes in order to send them again.
     {GRPC_ARG_ENABLE_RETRIES, 0},
     {GRPC_ARG_ENABLE_HTTP_PROXY, 0},

@@ -26,11 +26,17 @@ std::string BigEndian(uint32_t number) {
 // Just enough of HTTP/2 to begin a call, and to leave a message unfinished.
 class RawCall : public Caller {
  public:
-  RawCall(const std::string& address, const std::string& method) : Caller(address) {
-    const std::pair<std::string, std::string> fields[] = {
-        {":method", "POST"},    {":scheme", "http"}, {":path", "/weft.v1.Transport/" + method},
-        {":authority", "weft"}, {"te", "trailers"},  {"content-type", "application/grpc"},
-        {"weft-secret-bin", ""}};
+  RawCall(const std::string& address, const std::string& method,
+          const std::string& encoding = "identity")
+      : Caller(address) {
+    const std::pair<std::string, std::string> fields[] = {{":method", "POST"},
+                                                          {":scheme", "http"},
+                                                          {":path", "/weft.v1.Transport/" + method},
+                                                          {":authority", "weft"},
+                                                          {"te", "trailers"},
+                                                          {"content-type", "application/grpc"},
+                                                          {"weft-secret-bin", ""},
+                                                          {"grpc-encoding", encoding}};
     std::string headers;
     for (const auto& [name, value] : fields) {
       headers.append(1, '\0').append(1, static_cast<char>(name.size())).append(name);
@@ -44,6 +50,10 @@ class RawCall : public Caller {
     Say(Frame(kData, 0, 1, '\0' + BigEndian(size)));
     const std::string part = Frame(kData, 0, 1, std::string(16 * kKiB, 'x'));
     for (size_t total = 0; total < sent && Say(part);) total += 16 * kKiB;
+  }
+
+  void SendCompressed(const std::string& message) const {
+    Say(Frame(kData, 0, 1, '\1' + BigEndian(message.size()) + message));
   }
 
  private:
@@ -111,6 +121,18 @@ TEST_F(GrpcStrangerTest, AHugeMessageIsRefusedByItsHeader) {
   ASSERT_TRUE(Eventually([&] { return !server_->accepted().empty(); }));
   call.BeginMessage(1 << 30, 0);
   EXPECT_TRUE(call.IsDropped());
+  ExpectServing();
+}
+
+TEST_F(GrpcStrangerTest, ACompressedMessageIsNotInflated) {
+  const RawCall call(address_, "Control", "deflate");
+  ASSERT_TRUE(Eventually([&] { return !server_->accepted().empty(); }));
+  // zlib's form of the valid control message "x": a stored block, and its checksum.
+  constexpr unsigned char kDeflated[] = {0x78, 1, 1, 6,   0, 0xf9, 0xff, 1,   1,
+                                         0,    0, 0, 'x', 0, 0x89, 0,    0x7b};
+  call.SendCompressed(std::string(std::begin(kDeflated), std::end(kDeflated)));
+  EXPECT_TRUE(call.IsDropped());
+  EXPECT_TRUE(server_->control_messages(server_->accepted().at(0)).empty());
   ExpectServing();
 }
 

@@ -130,7 +130,7 @@ void TensorSender::Write(std::byte* slot, const Source* source, size_t size,
   lock.unlock();
 
   std::memcpy(slot, &header, sizeof(header));
-  copier_.Copy(slot + kChunkDataOffset, from.data + header.offset, size);
+  if (size > 0) copier_.Copy(slot + kChunkDataOffset, from.data + header.offset, size);
   ring_.Commit(kind);
   channel_.Notify(ring_);
 
