@@ -1,6 +1,7 @@
 #include "core/training/trainer/weights.h"
 
 #include <algorithm>
+#include <chrono>
 #include <map>
 #include <utility>
 
@@ -22,6 +23,20 @@ constexpr int kMostTriesToShare = 8;
 absl::Status AwaitWhole(const Future<>& change) {
   change.WaitFor(absl::InfiniteDuration());
   return change.Await();
+}
+
+// Ctrl-C ends a wait for a place among the steps in flight, but by now the update is under way.
+absl::StatusOr<Dispatch> BeginSharing(const Deployment& deployment, absl::Duration timeout) {
+  const auto start = std::chrono::steady_clock::now();
+  absl::Duration left = timeout;
+  while (true) {
+    absl::StatusOr<Dispatch> dispatch =
+        Dispatch::Begin(deployment, "sharing tied parameters", {.timeout = left});
+    if (!absl::IsCancelled(dispatch.status()) || !deployment.epoch()->group().status().ok()) {
+      return dispatch;
+    }
+    left = timeout - absl::FromChrono(std::chrono::steady_clock::now() - start);
+  }
 }
 
 }  // namespace
@@ -125,8 +140,7 @@ Future<> Weights::Change(Dispatch dispatch, const LoadedProgram& program, const 
 
 absl::Status Weights::ShareAfter(const Future<>& update, uint64_t& name,
                                  absl::Duration timeout) const {
-  WEFT_ASSIGN_OR_RETURN(Dispatch dispatch, Dispatch::Begin(deployment(), "sharing tied parameters",
-                                                           {.timeout = timeout}));
+  WEFT_ASSIGN_OR_RETURN(Dispatch dispatch, BeginSharing(deployment(), timeout));
   dispatch.DependOn(update);
   const RunSpec share{.name = deployment().epoch()->NewName(), .after = {name}};
   name = share.name;
