@@ -15,12 +15,15 @@ namespace weft::plugin::rpc {
 // gRPC takes them from malloc, on whichever thread reads, and glibc gives the free top of a
 // thread's heap straight back to the system. So a stream of tensors spends 40% of its time in page
 // faults. The cure for a program is mallopt, which a library must not call. This holds the highest
-// buffer that it has seen in each heap, so that the others are never at the top. Not thread-safe.
+// buffer that it has lately seen in each heap, so that the others are never at the top. Not
+// thread-safe.
 class HeapAnchors {
  public:
   void Consider(std::span<const grpc::Slice> slices) {
     for (const grpc::Slice& slice : slices) {
       if (slice.size() < kLeastSize) continue;
+      // Otherwise each heap would stay as large as it ever was.
+      if (++seen_ % kLifetime == 0) anchors_.clear();
       const auto anchor = std::ranges::find(anchors_, HeapOf(slice), HeapOf);
       if (anchor == anchors_.end()) {
         if (anchors_.size() < kMostHeaps) anchors_.push_back(slice);
@@ -34,6 +37,7 @@ class HeapAnchors {
   // A stream of small messages reuses one buffer, and needs no help.
   static constexpr size_t kLeastSize = size_t{32} * 1024;
   static constexpr size_t kMostHeaps = 16;
+  static constexpr uint64_t kLifetime = 1024;  // In buffers, which are 64 KiB.
 
   static uintptr_t AddressOf(const grpc::Slice& slice) {
     return reinterpret_cast<uintptr_t>(slice.begin());
@@ -42,6 +46,7 @@ class HeapAnchors {
   static uintptr_t HeapOf(const grpc::Slice& slice) { return AddressOf(slice) >> 26; }
 
   std::vector<grpc::Slice> anchors_;
+  uint64_t seen_ = 0;
 };
 
 }  // namespace weft::plugin::rpc
