@@ -65,9 +65,12 @@ Status End::Copy(TransferId id, TensorView destination, Network::Fate fate) {
     return TransferFailed();
   }
   std::copy_n(static_cast<const char*>(source->view.data), destination.size, bytes);
-  // The least change that there can be, and where no kernel will refuse it.
-  const bool is_client = node() == place_.network.scenario().nodes - 1;
-  if (fate.defect == Defect::kCorruptsAByte && is_client) ++bytes[0];
+  // The least change to a float, where no kernel will refuse it. A short tensor may be the header
+  // of a collective.
+  const bool is_last_node = node() == place_.network.scenario().nodes - 1;
+  if (fate.defect == Defect::kCorruptsAByte && is_last_node && destination.size > 128) {
+    ++bytes[destination.size - sizeof(float)];
+  }
   return {};
 }
 

@@ -10,7 +10,7 @@ namespace weft::simulation {
 namespace {
 
 constexpr std::string_view kPass = "autograd pass";
-constexpr int64_t kColumns = 8;
+constexpr int64_t kColumns = 48;
 
 std::string WeightName(int stage) { return absl::StrCat("w", stage); }
 

@@ -77,6 +77,7 @@ class Channels final : public Workload {
     }
     for (auto ended = ledger_->Next(); !ended.empty(); ended = ledger_->Next()) {
       for (const Ledger::Entry& entry : ended) Judge(entry);
+      ended.clear();  // A loan does not end while its tensor is adopted.
     }
     for (const GroupPtr& group : groups_) group->RetireStepsBelow(first);
   }
