@@ -14,7 +14,7 @@ namespace weft::simulation {
 namespace {
 
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-constexpr int kSeeds = 120;
+constexpr int kSeeds = 240;
 #else
 constexpr int kSeeds = 400;
 #endif
@@ -91,10 +91,15 @@ TEST(Simulation, CatchesAnErrorThatNoFaultExplains) {
 }
 
 TEST(Simulation, CatchesADroppedCompletion) {
+  int named = 0;
   for (const Work work : kWorks) {
     const Verdict verdict = SimulateWith(Defect::kDropsADone, work);
+    // It breaks connections, and the error from one of those may be the first to be seen.
+    if (BreachOf(verdict) == "error with no fault") continue;
     EXPECT_EQ(BreachOf(verdict), "`done` did not fire once") << verdict.report;
+    ++named;
   }
+  EXPECT_GT(named, 0);
 }
 
 TEST(Simulation, CatchesATransferThatNeverEnds) {
