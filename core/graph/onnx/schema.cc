@@ -25,7 +25,16 @@ constexpr std::array<AttributeProto::AttributeType, std::variant_size_v<Attribut
     AttributeProto::INT,  AttributeProto::FLOAT,  AttributeProto::STRING, AttributeProto::TENSOR,
     AttributeProto::INTS, AttributeProto::FLOATS, AttributeProto::STRINGS};
 
+// The prebuilt libraries make these tables at their first use, behind locks that ThreadSanitizer
+// cannot see. It can see this one.
+void MakeTables() {
+  [[maybe_unused]] static const bool kMade =
+      onnx::OpSchemaRegistry::Schema("Add") != nullptr &&
+      !onnx::TensorProto::DataType_Name(onnx::TensorProto::FLOAT).empty();
+}
+
 const OpSchema* FindSchema(const Node& node) {
+  MakeTables();
   return onnx::OpSchemaRegistry::Schema(node.op, node.opset, node.domain);
 }
 
