@@ -102,7 +102,8 @@ def options_for(transport: str, **options: Any) -> dict[str, Any]:
 @contextlib.contextmanager
 def worker(listen: str = "127.0.0.1:0", *flags: str) -> Iterator[str]:
     """Runs `weft worker`, and gives its address."""
-    command = [Path(tw.__file__).with_name("weft"), "worker", "--threads=1", "--listen", listen]
+    program = str(Path(tw.__file__).with_name("weft"))
+    command = [program, "worker", "--threads=1", "--listen", listen]
     with subprocess.Popen([*command, *flags], stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout is not None
