@@ -8,6 +8,9 @@ namespace {
 
 // Bounds the queue against a peer that keeps asking for what does not exist, and never reads.
 constexpr size_t kMaxRefusals = 64 * 1024;
+// Tensors that take turns. If all did, all would end together, and every mapped source would be
+// resident until then.
+constexpr ptrdiff_t kMostAtOnce = 4;
 
 }  // namespace
 
@@ -57,7 +60,9 @@ void TensorSender::StartChunk() {
     std::string_view& unsent = found->second.unsent;
     bytes_left_ = unsent.substr(0, kChunkSize);
     unsent.remove_prefix(bytes_left_.size());
-    if (!unsent.empty()) turns_.push_back(turn);
+    if (!unsent.empty()) {
+      turns_.insert(turns_.begin() + std::min(std::ssize(turns_), kMostAtOnce - 1), turn);
+    }
   }
   header_ = {turn.id, bytes_left_.size()};
   header_left_ = BytesOf(header_);

@@ -14,7 +14,7 @@
 
 namespace weft::plugin::tcp {
 
-// Writes the tensors that the peer requests, straight from their memory. They take turns by the
+// Writes the tensors that the peer requests, straight from their memory. A few take turns by the
 // chunk, so a small one does not wait for the whole of a large one.
 //
 // Thread-safe. A source is read only under the lock, by a call that does not wait, so Release and
