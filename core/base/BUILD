@@ -99,6 +99,11 @@ cc_library(
         "cgroup.h",
         "topology.h",
     ],
+    visibility = [
+        "//core:__subpackages__",
+        "//plugins/cuda:__subpackages__",
+        "//tools/weft/doctor:__pkg__",
+    ],
     deps = [
         "@conda//:abseil",
         "@conda//:hwloc",
