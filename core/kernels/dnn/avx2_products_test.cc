@@ -62,9 +62,10 @@ class Avx2ProductsTest : public ::testing::Test {
 
 TEST_F(Avx2ProductsTest, MatchesPlainLoopsAtEveryEdge) {
   const ScopedTeam team(&pool_);
-  for (const int64_t rows : {0, 1, 2, 5, 6, 7, 13, 19}) {
+  for (const int64_t rows : {0, 1, 2, 3, 5, 6, 7, 13, 19}) {
     for (const int64_t depth : {1, 3, 256, 257, 530}) {
-      for (const int64_t columns : {1, 3, 8, 15, 16, 25, 48}) CheckProduct(rows, depth, columns);
+      for (const int64_t columns : {1, 3, 8, 15, 16, 25, 48, 53, 90})
+        CheckProduct(rows, depth, columns);
     }
   }
   CheckProduct(144, 40, 300);
