@@ -21,6 +21,9 @@ constexpr absl::Duration kSpin = absl::Microseconds(50);
 constexpr timespec kNap = {.tv_nsec = 500'000};
 // A volunteer looks at the clock, and offers its core, once in this many polls.
 constexpr int kPollsPerYield = 64;
+// After this many visits with nothing from any source, results must be coming from a transport with
+// threads of its own, such as gRPC. A volunteer would only take a core from those.
+constexpr int kMostFruitlessVisits = 8;
 
 thread_local bool is_volunteer = false;
 
@@ -59,6 +62,7 @@ absl::Status Poller::Add(plugin::Polling* source) {
     pthread_setname_np(thread_.native_handle(), "weft-poll");
   }
   added_.push_back(source);
+  has_sources_.store(true, std::memory_order_relaxed);
   Wake();
   return absl::OkStatus();
 }
@@ -102,7 +106,17 @@ bool Poller::Progress() {
   bool worked = false;
   for (plugin::Polling* source : sources_) worked |= source->Progress();
   polls_.store(polls_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  if (worked) fruitless_visits_.store(0, std::memory_order_relaxed);
   return worked;
+}
+
+bool Poller::IsWorthAVisit() {
+  if (!has_sources_.load(std::memory_order_relaxed)) return true;
+  // A count that is lost to a race costs only time.
+  const int visits = fruitless_visits_.load(std::memory_order_relaxed);
+  if (visits >= kMostFruitlessVisits) return false;
+  fruitless_visits_.store(visits + 1, std::memory_order_relaxed);
+  return true;
 }
 
 bool Poller::Arm() { return std::ranges::all_of(sources_, &plugin::Polling::Arm); }
@@ -156,7 +170,7 @@ void Poller::StandBy() {
 void Poller::Drive(absl::FunctionRef<bool()> ready, absl::Duration limit) {
   // With no core to use, the best that this thread can do is to sleep. Inside a job, it must leave
   // the other jobs to threads that hold nothing up.
-  if (options_.patience <= absl::ZeroDuration() || is_volunteer) return;
+  if (options_.patience <= absl::ZeroDuration() || is_volunteer || !IsWorthAVisit()) return;
   is_volunteer = true;
   Deadline deadline(limit);
   while (true) {

@@ -121,6 +121,19 @@ TEST_P(PollerTest, GoesQuietOnceTheVolunteersHaveGone) {
   }));
 }
 
+TEST_P(PollerTest, ThreadsVolunteerOnlyWhileTheSourcesBringWork) {
+  const auto volunteers = [&] {
+    bool asked = false;
+    poller_.Drive([&] { return asked = true; }, absl::InfiniteDuration());
+    return asked;
+  };
+  EXPECT_TRUE(volunteers());
+  for (int i = 0; i < 100; ++i) volunteers();
+  EXPECT_FALSE(volunteers());
+  source_.AddWork();
+  EXPECT_TRUE(Eventually(volunteers));
+}
+
 INSTANTIATE_TEST_SUITE_P(, PollerTest, ::testing::Bool());
 
 // A volunteer may be given a long copy, which it must not make with an interpreter's lock.

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <span>
+#include <utility>
 #include <vector>
 
 namespace weft::plugin::rpc {
@@ -22,8 +23,9 @@ class HeapAnchors {
   void Consider(std::span<const grpc::Slice> slices) {
     for (const grpc::Slice& slice : slices) {
       if (slice.size() < kLeastSize) continue;
-      // Otherwise each heap would stay as large as it ever was.
-      if (++seen_ % kLifetime == 0) anchors_.clear();
+      // Otherwise each heap would stay as large as it ever was. The generations overlap, so that a
+      // heap in use is never without an anchor.
+      if (++seen_ % kLifetime == 0) older_ = std::exchange(anchors_, {});
       const auto anchor = std::ranges::find(anchors_, HeapOf(slice), HeapOf);
       if (anchor == anchors_.end()) {
         if (anchors_.size() < kMostHeaps) anchors_.push_back(slice);
@@ -46,6 +48,7 @@ class HeapAnchors {
   static uintptr_t HeapOf(const grpc::Slice& slice) { return AddressOf(slice) >> 26; }
 
   std::vector<grpc::Slice> anchors_;
+  std::vector<grpc::Slice> older_;
   uint64_t seen_ = 0;
 };
 
