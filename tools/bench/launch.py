@@ -6,6 +6,7 @@ import functools
 import itertools
 import json
 import os
+import shutil
 import signal
 import socket
 import struct
@@ -13,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,6 +46,12 @@ def install(environment: str) -> Path:
     script = "import sys; print(sys.executable)"
     command = [str(ROOT / "tools/toolchain/run"), environment, "python", "-c", script]
     return Path(subprocess.check_output(command, text=True).splitlines()[-1]).parent
+
+
+def install_package(built: Path, folder: Path) -> None:
+    """Copies our package and compiles its Python, as pip does and as the peers' installers did."""
+    shutil.copytree(built, folder, copy_function=shutil.copy, dirs_exist_ok=True)
+    subprocess.run([sys.executable, "-m", "compileall", "-q", str(folder)], check=True)
 
 
 def leave_the_network() -> None:
@@ -89,14 +97,14 @@ def _commands(side: Side) -> list[list[str]]:
     return [mpirun.split() + python]
 
 
-def run(side: Side, package: Path) -> Figures:
-    """Ends the other ranks when rank 0 has ended."""
+def run(side: Side, package: Path, wrapper: Sequence[str] = ()) -> Figures:
+    """Ends the other ranks when rank 0 has ended. `wrapper` goes before rank 0's command."""
     variables = _variables(side, package)
     with tempfile.TemporaryFile("w+") as output, contextlib.ExitStack() as stack:
         ranks = []
         for rank, command in enumerate(_commands(side)):
             process = subprocess.Popen(
-                command,
+                command if rank else [*wrapper, *command],
                 cwd=ROOT,
                 env=variables | {"RANK": str(rank)},
                 stdin=subprocess.DEVNULL,

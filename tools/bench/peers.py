@@ -6,13 +6,12 @@ machine. It fails if a line misses its target.
 
 import argparse
 import sys
+import tempfile
 from pathlib import Path
 
 from tools.bench import launch, report
 from tools.bench.suites import SUITES, Suite
 from tools.models import catalog, weft
-
-DOCS = launch.ROOT / "docs"
 
 
 def _measure(name: str, suite: Suite, package: Path, rounds: int) -> report.Results:
@@ -25,11 +24,9 @@ def _measure(name: str, suite: Suite, package: Path, rounds: int) -> report.Resu
 
 
 def _write(name: str, results: report.Results) -> None:
-    page = DOCS / "performance.md"
-    text = report.tables(SUITES[name], results)
-    page.write_text(report.replace_block(page.read_text("utf-8"), name, text), "utf-8")
+    report.write_block(name, report.tables(SUITES[name], results))
     if name == "transfers":
-        report.plot_transfers(SUITES[name], results, DOCS / "transfers.svg")
+        report.plot_transfers(SUITES[name], results, report.PAGE.with_name("transfers.svg"))
 
 
 def _parse() -> argparse.Namespace:
@@ -44,10 +41,8 @@ def _parse() -> argparse.Namespace:
     return args
 
 
-def main() -> None:
-    args = _parse()
+def _compare(args: argparse.Namespace, package: Path) -> None:
     suites = {name: SUITES[name] for name in args.suites or SUITES}
-    package = (args.package or weft.build("//python:package")).absolute()
     for suite in suites.values():
         catalog.fetch(catalog.MODELS[model] for model in suite.models)
         for side in suite.sides:
@@ -66,6 +61,13 @@ def main() -> None:
         missed += sum(not report.is_met(results, line) for line in suite.lines)
     if missed:
         sys.exit(f"{missed} of the lines missed their targets")
+
+
+def main() -> None:
+    args = _parse()
+    with tempfile.TemporaryDirectory(prefix="tensorweft-") as folder:
+        launch.install_package(args.package or weft.build("//python:package"), Path(folder))
+        _compare(args, Path(folder))
 
 
 if __name__ == "__main__":

@@ -6,9 +6,11 @@ import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from tools.bench.launch import Figures, Side
+from tools.bench.launch import ROOT, Figures, Side
 from tools.bench.sides.timing import TRANSFERS, size_name
 from tools.bench.suites import Line, Suite
+
+PAGE = ROOT / "docs/performance.md"
 
 # For each side, its figures in each round.
 type Results = Mapping[Side, Sequence[Figures]]
@@ -87,6 +89,10 @@ def replace_block(document: str, name: str, text: str) -> str:
     if not end:
         raise ValueError(f"the document has no block for {name}")
     return f"{before}{start}{text}\n{end}{after}"
+
+
+def write_block(name: str, text: str) -> None:
+    PAGE.write_text(replace_block(PAGE.read_text("utf-8"), name, text), "utf-8")
 
 
 def plot_transfers(suite: Suite, results: Results, path: Path) -> None:
