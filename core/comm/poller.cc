@@ -22,8 +22,10 @@ constexpr timespec kNap = {.tv_nsec = 500'000};
 // A volunteer looks at the clock, and offers its core, once in this many polls.
 constexpr int kPollsPerYield = 64;
 // After this many visits with nothing from any source, results must be coming from a transport with
-// threads of its own, such as gRPC. A volunteer would only take a core from those.
+// threads of its own, such as gRPC. A volunteer takes a core from those, so it stays only for about
+// a small message's round trip.
 constexpr int kMostFruitlessVisits = 8;
+constexpr absl::Duration kFruitlessPatience = absl::Microseconds(200);
 
 thread_local bool is_volunteer = false;
 
@@ -62,7 +64,6 @@ absl::Status Poller::Add(plugin::Polling* source) {
     pthread_setname_np(thread_.native_handle(), "weft-poll");
   }
   added_.push_back(source);
-  has_sources_.store(true, std::memory_order_relaxed);
   Wake();
   return absl::OkStatus();
 }
@@ -110,13 +111,12 @@ bool Poller::Progress() {
   return worked;
 }
 
-bool Poller::IsWorthAVisit() {
-  if (!has_sources_.load(std::memory_order_relaxed)) return true;
+absl::Duration Poller::NextPatience() {
   // A count that is lost to a race costs only time.
   const int visits = fruitless_visits_.load(std::memory_order_relaxed);
-  if (visits >= kMostFruitlessVisits) return false;
+  if (visits >= kMostFruitlessVisits) return std::min(options_.patience, kFruitlessPatience);
   fruitless_visits_.store(visits + 1, std::memory_order_relaxed);
-  return true;
+  return options_.patience;
 }
 
 bool Poller::Arm() { return std::ranges::all_of(sources_, &plugin::Polling::Arm); }
@@ -170,7 +170,7 @@ void Poller::StandBy() {
 void Poller::Drive(absl::FunctionRef<bool()> ready, absl::Duration limit) {
   // With no core to use, the best that this thread can do is to sleep. Inside a job, it must leave
   // the other jobs to threads that hold nothing up.
-  if (options_.patience <= absl::ZeroDuration() || is_volunteer || !IsWorthAVisit()) return;
+  if (options_.patience <= absl::ZeroDuration() || is_volunteer) return;
   is_volunteer = true;
   Deadline deadline(limit);
   while (true) {
@@ -191,7 +191,7 @@ void Poller::Drive(absl::FunctionRef<bool()> ready, absl::Duration limit) {
 
 Poller::Exit Poller::Volunteer(absl::FunctionRef<bool()> ready, Deadline& deadline,
                                bool* has_turn) {
-  Deadline patience(options_.patience);
+  Deadline patience(NextPatience());
   while (true) {
     visited_.store(true, std::memory_order_relaxed);
     for (int i = 0; i < kPollsPerYield; ++i) {

@@ -58,7 +58,7 @@ class Poller final : public internal::Driver, public internal::Origin {
   // Why a volunteer stops polling.
   enum class Exit : uint8_t { kFinished, kHasJob, kBored };
 
-  bool IsWorthAVisit();
+  absl::Duration NextPatience();
   Exit Volunteer(absl::FunctionRef<bool()> ready, Deadline& deadline, bool* has_turn);
   // Returns the volunteer's next job, if it leaves for one.
   Job Leave(Exit exit, bool has_turn);
@@ -96,7 +96,6 @@ class Poller final : public internal::Driver, public internal::Origin {
   std::atomic<uint64_t> polls_ = 0;
 
   std::atomic<bool> visited_ = false;  // By a volunteer, since the background thread last looked.
-  std::atomic<bool> has_sources_ = false;
   std::atomic<int> fruitless_visits_ = 0;  // Since a source last had work.
   std::atomic<bool> stopping_ = false;
 };

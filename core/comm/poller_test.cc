@@ -121,20 +121,25 @@ TEST_P(PollerTest, GoesQuietOnceTheVolunteersHaveGone) {
   }));
 }
 
-TEST_P(PollerTest, ThreadsVolunteerOnlyWhileTheSourcesBringWork) {
-  const auto volunteers = [&] {
-    bool asked = false;
-    poller_.Drive([&] { return asked = true; }, absl::InfiniteDuration());
-    return asked;
-  };
-  EXPECT_TRUE(volunteers());
-  for (int i = 0; i < 100; ++i) volunteers();
-  EXPECT_FALSE(volunteers());
-  source_.AddWork();
-  EXPECT_TRUE(Eventually(volunteers));
-}
-
 INSTANTIATE_TEST_SUITE_P(, PollerTest, ::testing::Bool());
+
+TEST(VolunteerTest, LosesPatienceWithSourcesThatNeverBringWork) {
+  Source source;
+  ThreadPool pool(1, "pool");
+  Poller poller({.patience = absl::InfiniteDuration()}, pool);
+  ASSERT_OK(poller.Add(&source));
+  const auto stays_for = [&](int polls) {
+    poller.Drive([&] { return --polls < 0; }, absl::InfiniteDuration());
+    return polls < 0;
+  };
+  EXPECT_TRUE(stays_for(20'000));
+  for (int i = 0; i < 100; ++i) stays_for(1);
+  EXPECT_FALSE(stays_for(10'000'000));
+  EXPECT_TRUE(Eventually([&] {
+    source.AddWork();
+    return Eventually([&] { return source.is_drained(); }) && stays_for(20'000);
+  }));
+}
 
 // A volunteer may be given a long copy, which it must not make with an interpreter's lock.
 TEST(VolunteerTest, AThreadThatWaitsForAFutureDrivesInsideTheWaitHook) {
