@@ -16,7 +16,7 @@ static_assert(std::endian::native == std::endian::little, "integers cross the wi
 
 // A message is filled to about this size: enough to hide gRPC's cost for each, while the receiver
 // still finds it in the cache when it copies it out.
-inline constexpr size_t kChunkSize = 256 * 1024;
+inline constexpr size_t kChunkSize = 512 * 1024;
 
 // A message that arrived, to be read from front to back.
 class Incoming {
