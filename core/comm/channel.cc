@@ -47,6 +47,7 @@ void Channel::Close(const absl::Status& cause) {
   closed_ = cause;
   open_ = false;
   connection = std::move(connection_);
+  if (connection != nullptr) stats_.transport = connection->route().data->name();
   DropSteps(std::move(lock), {}, cause);
 }
 
@@ -260,9 +261,10 @@ std::shared_ptr<Allocator> Channel::ExportAllocator(std::shared_ptr<Allocator> f
 
 std::optional<PeerStats> Channel::stats() {
   std::lock_guard lock(mutex_);
-  if (connection_ == nullptr) return std::nullopt;
+  if (connection_ == nullptr && stats_.transport.empty()) return std::nullopt;
   PeerStats stats = stats_;
   stats.rank = rank_;
+  if (connection_ == nullptr) return stats;  // The final counts, for a worker's totals.
   const Route& route = connection_->route();
   stats.transport = route.data->name();
   stats.rejected = route.rejected;

@@ -24,7 +24,7 @@ namespace weft::comm {
 
 // Hosts of different versions refuse each other. So that they can say why, the start of a Knock and
 // the whole of a Refusal never change.
-inline constexpr uint32_t kProtocolVersion = 4;
+inline constexpr uint32_t kProtocolVersion = 5;
 
 inline constexpr uint32_t kMaxWorkers = 4096;
 inline constexpr uint32_t kMaxTransports = 64;

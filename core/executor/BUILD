@@ -78,7 +78,6 @@ cc_library(
     ],
     deps = [
         ":kernel",
-        "//core/base:trace",
         "//core/graph:subgraphs",
     ],
 )

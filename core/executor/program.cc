@@ -113,6 +113,9 @@ absl::StatusOr<Program::Instruction> MakeInstruction(const Source& source, const
     WEFT_ASSIGN_OR_RETURN(const int64_t stage, node.attributes.Get<int64_t>("stage"));
     instruction.destination = static_cast<int>(stage);
   }
+  instruction.on_device = node.on_device;
+  instruction.name = node.name;
+  instruction.op = node.op;
   instruction.description = node.Describe();
   return instruction;
 }

@@ -32,7 +32,10 @@ class Program {
     bool run_inline = false;
     bool is_view = false;
     int destination = -1;  // For a Send, its stage.
-    std::string description;
+    bool on_device = false;
+    std::string name;
+    std::string op;
+    std::string description;  // For errors.
   };
 
   struct SlotInfo {

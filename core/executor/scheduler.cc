@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "core/base/status.h"
-#include "core/base/trace.h"
 #include "core/executor/guarded_call.h"
 
 namespace weft {
@@ -73,9 +72,7 @@ class Step : public std::enable_shared_from_this<Step> {
         : context_(std::make_unique<KernelContext>(step->program_->instructions()[node],
                                                    step->state_, /*may_reuse=*/false)),
           step_(std::move(step)),
-          node_(node) {
-      if (step_->track_ != 0) begin_ = TraceSpan::Clock::now();
-    }
+          node_(node) {}
     Completion(Completion&&) noexcept = default;
     ~Completion() {
       if (step_) (*this)(absl::InternalError("the kernel threw, or dropped its `done` callback"));
@@ -83,9 +80,11 @@ class Step : public std::enable_shared_from_this<Step> {
 
     KernelContext& context() const { return *context_; }
 
+    void Begin() const { step_->ObserveBegin(node_); }
+
     void operator()(const absl::Status& status) {
       if (const auto step = std::move(step_)) {
-        if (step->track_ != 0) step->Trace(node_, begin_);
+        step->ObserveEnd(node_);
         step->Post(
             {step->Check(node_, status) ? Event::kNodeSucceeded : Event::kNodeFailed, node_});
       }
@@ -95,16 +94,18 @@ class Step : public std::enable_shared_from_this<Step> {
     std::unique_ptr<KernelContext> context_;
     std::shared_ptr<Step> step_;
     int node_;
-    TraceSpan::Clock::time_point begin_;
   };
 
   // Any thread may call these.
 
   void Fail(absl::Status error) const { state_.cancellation.Cancel(std::move(error)); }
 
-  void Trace(int node, TraceSpan::Clock::time_point begin) const {
-    RecordSpan(
-        {program_->instructions()[node].description, track_, begin, TraceSpan::Clock::now()});
+  void ObserveBegin(int node) const {
+    if (request_.observer) request_.observer->OnBegin(node, program_->instructions()[node]);
+  }
+
+  void ObserveEnd(int node) const {
+    if (request_.observer) request_.observer->OnEnd(node);
   }
 
   // Fails the step unless the node succeeded and set all its outputs.
@@ -229,26 +230,28 @@ class Step : public std::enable_shared_from_this<Step> {
         request_.pool->has_idle_thread()) {
       return LaunchOnIdleThread(node);
     }
-    if (track_ == 0) [[likely]] {
-      return RunHere(node);
-    }
-    const auto begin = TraceSpan::Clock::now();
-    RunHere(node);
-    Trace(node, begin);
+    if (request_.observer ? ComputeObserved(node) : Compute(node)) Retire(node);
   }
 
-  void RunHere(int node) {
+  // Returns whether it succeeded.
+  bool Compute(int node) {
     const Program::Instruction& instruction = program_->instructions()[node];
     KernelContext context(instruction, state_, /*may_reuse=*/true);
-    if (Check(node, internal::GuardedCall([&] { return instruction.kernel->Compute(context); }))) {
-      Retire(node);
-    }
+    return Check(node, internal::GuardedCall([&] { return instruction.kernel->Compute(context); }));
+  }
+
+  bool ComputeObserved(int node) {
+    ObserveBegin(node);
+    const bool succeeded = Compute(node);
+    ObserveEnd(node);
+    return succeeded;
   }
 
   void LaunchAsync(int node) {
     ++running_apart_;
     Completion done(shared_from_this(), node);
     KernelContext& context = done.context();
+    done.Begin();
     // If it throws, the Completion reports that as it is destroyed.
     internal::GuardedCall([&] {
       program_->instructions()[node].async->ComputeAsync(context, std::move(done));
@@ -262,6 +265,7 @@ class Step : public std::enable_shared_from_this<Step> {
                              running = request_.running, node,
                              done = Completion(shared_from_this(), node)]() mutable {
       if (running != nullptr) running->AddApart(node);
+      done.Begin();
       const absl::Status status =
           internal::GuardedCall([&] { return kernel->Compute(done.context()); });
       if (running != nullptr) running->RemoveApart(node);
@@ -305,7 +309,6 @@ class Step : public std::enable_shared_from_this<Step> {
   }
 
   const std::shared_ptr<const Program> program_;
-  const uint64_t track_ = NewTraceTrack();  // 0 unless its nodes are traced.
   StepRequest request_;
   std::unique_ptr<internal::Frame> frame_;
   internal::StepState state_;

@@ -21,6 +21,18 @@
 
 namespace weft {
 
+// Hears when each node of one step runs. Thread-safe.
+class NodeObserver {
+ public:
+  virtual ~NodeObserver() = default;
+
+  // Called on the thread that is about to call the kernel.
+  virtual void OnBegin(int node, const Program::Instruction& instruction) = 0;
+  // Called before the node's outputs are handed on, and also if it fails. An asynchronous kernel
+  // may end on another thread.
+  virtual void OnEnd(int node) = 0;
+};
+
 // What the pointers point to must live until `on_done` is called.
 struct StepRequest {
   uint64_t id = 0;
@@ -47,7 +59,8 @@ struct StepRequest {
   uint32_t lane = 0;
   void* service_state = nullptr;
 
-  RunningNodes* running = nullptr;  // Kept up to date, if set.
+  RunningNodes* running = nullptr;         // Kept up to date, if set.
+  std::unique_ptr<NodeObserver> observer;  // Null unless the step is traced.
 };
 
 // With a pool, it computes nothing on this thread. It only starts the asynchronous `run_inline`

@@ -17,6 +17,12 @@ weft_proto_library(
     src = "protocol.proto",
 )
 
+weft_proto_library(
+    name = "snapshot_proto",
+    src = "snapshot.proto",
+    visibility = ["//visibility:private"],
+)
+
 cc_library(
     name = "credentials",
     hdrs = ["credentials.h"],
@@ -28,7 +34,7 @@ cc_library(
     hdrs = ["access.h"],
     visibility = [
         "//core/session:__subpackages__",
-        "//tools/weft/launch:__pkg__",
+        "//tools/weft:__subpackages__",
     ],
     deps = [
         ":credentials",
@@ -110,8 +116,21 @@ cc_library(
         "server/device_work.h",
         "server/quota.h",
         "server/resources.h",
+        "server/snapshot.h",
+        "server/snapshot_codec.h",
         "server/start_worker.h",
+        "server/step_counter.h",
+        "server/worker_control.h",
         "worker.h",
+    ],
+    implementation_deps = [":snapshot_proto"],
+    visibility = [
+        "//core:__pkg__",
+        "//core/session:__subpackages__",
+        "//core/simulation:__pkg__",
+        "//core/training:__subpackages__",
+        "//plugins/metrics:__pkg__",
+        "//tools/weft:__subpackages__",
     ],
     deps = [
         ":access",
@@ -132,6 +151,7 @@ cc_library(
         "//core/graph/rewrite:optimize",
         "//core/session/diagnosis",
         "//core/session/group:address",
+        "//core/session/tracing:recorder",
         "//core/tensor:memory_pool",
     ],
 )
@@ -152,6 +172,7 @@ cc_library(
         "lockstep.h",
         "session.h",
     ],
+    implementation_deps = ["//core/session/progress"],
     deps = [
         ":access",
         ":collective_kernels",
@@ -168,6 +189,7 @@ cc_library(
         "//core/session/diagnosis",
         "//core/session/group",
         "//core/session/local:local_workers",
+        "//core/session/tracing:recorder",
         "//core/tensor:memory_pool",
         "//core/transport:registry",
     ],

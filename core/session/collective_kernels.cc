@@ -127,9 +127,9 @@ void RegisterCollectiveKernels(int ranks, const CollectiveRunner& runner,
   }
 }
 
-bool IsCollectiveKernel(const Kernel& kernel, uint32_t index) {
+std::optional<uint32_t> CollectiveIndexOf(const Kernel& kernel) {
   const auto* collective = dynamic_cast<const CollectiveKernel*>(&kernel);
-  return collective != nullptr && collective->index() == index;
+  return collective != nullptr ? std::optional(collective->index()) : std::nullopt;
 }
 
 }  // namespace weft::internal

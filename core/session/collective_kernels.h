@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 
 #include "core/comm/collectives/collectives.h"
@@ -31,8 +32,11 @@ using CollectiveRunner =
 
 void RegisterCollectiveKernels(int ranks, const CollectiveRunner& runner, KernelRegistry& registry);
 
-// Whether `kernel` is one of those, and its calls have that CollectiveCall::index.
-bool IsCollectiveKernel(const Kernel& kernel, uint32_t index);
+// The CollectiveCall::index of its calls, if `kernel` is one of those.
+std::optional<uint32_t> CollectiveIndexOf(const Kernel& kernel);
+inline bool IsCollectiveKernel(const Kernel& kernel, uint32_t index) {
+  return CollectiveIndexOf(kernel) == index;
+}
 
 }  // namespace weft::internal
 

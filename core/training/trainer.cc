@@ -196,6 +196,8 @@ absl::StatusOr<double> Trainer::Step(const NamedTensors& feeds, const Tensor& la
   if (batch.count == 0) return 0.0;
 
   const int64_t step = state.steps + 1;
+  // A worker that drains stays for the update.
+  const internal::Epoch::Hold whole_step(state.placed->deployment->epoch().get());
   internal::ContextLease context;
   std::vector<Tensor> squares;
   WEFT_ASSIGN_OR_RETURN(
@@ -209,9 +211,9 @@ absl::StatusOr<double> Trainer::Step(const NamedTensors& feeds, const Tensor& la
   // This may wait behind other sessions' steps. If it fails, no worker has changed anything.
   const std::string what = absl::StrCat("the update of step ", step);
   const absl::Duration timeout = options.timeout + kUpdateGrace;
-  WEFT_ASSIGN_OR_RETURN(
-      internal::Dispatch dispatch,
-      internal::Dispatch::Begin(*state.placed->deployment, what, {.timeout = timeout}));
+  WEFT_ASSIGN_OR_RETURN(internal::Dispatch dispatch,
+                        internal::Dispatch::Begin(*state.placed->deployment, what,
+                                                  {.timeout = timeout}, /*is_sequel=*/true));
   const double limit = state.options.max_gradient_norm;
   const absl::Status updated =
       state.weights.Update(std::move(dispatch), context,

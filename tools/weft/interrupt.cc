@@ -7,7 +7,9 @@
 #include <atomic>
 #include <csignal>
 #include <cstdio>
+#include <mutex>
 #include <thread>
+#include <utility>
 
 #include "absl/strings/numbers.h"
 #include "absl/time/clock.h"
@@ -20,11 +22,16 @@ constexpr absl::Duration kGrace = absl::Seconds(1);
 constexpr absl::Duration kSafePointGrace = absl::Minutes(1);
 // Signals this close are one: `timeout` sends its signal to the process, and again to its group.
 constexpr absl::Duration kEcho = absl::Milliseconds(200);
+constexpr char kHowToStop[] = "; interrupt again to stop at once";
 
 struct State {
   Cancellation interrupted;
-  std::atomic<bool> needs_cleanup = false;
+  std::atomic<int> cleanups = 0;             // Calls of RunWithCleanup under way.
   std::atomic<const char*> doing = nullptr;  // Within RunToSafePoint.
+
+  std::mutex mutex;
+  std::function<Future<>()> drain;
+  absl::Duration drain_limit;
 };
 
 State& GetState() {
@@ -37,28 +44,59 @@ bool IsChild(pid_t pid) {
   return waitid(P_PID, pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0;
 }
 
-void AwaitSafePoint(const sigset_t& signals) {
-  const absl::Time start = absl::Now();
+// Returns whether to go on waiting: false once `limit` has passed since `start`, or a second
+// interrupt has come.
+bool WaitAMoment(const sigset_t& signals, absl::Time start, absl::Duration limit) {
   const timespec tick = absl::ToTimespec(absl::Milliseconds(5));
-  while (GetState().doing != nullptr && absl::Now() - start < kSafePointGrace) {
-    if (sigtimedwait(&signals, nullptr, &tick) > 0 && absl::Now() - start > kEcho) return;
+  const bool is_interrupted = sigtimedwait(&signals, nullptr, &tick) > 0;
+  const absl::Duration waited = absl::Now() - start;
+  return waited < limit && !(is_interrupted && waited > kEcho);
+}
+
+// Not through stdio, whose lock another thread may hold.
+void Say(const char* text, const char* advice = "") {
+  dprintf(STDERR_FILENO, "%s%s%s\n", isatty(STDERR_FILENO) != 0 ? "\n" : "", text, advice);
+}
+
+void Drain(const sigset_t& signals) {
+  State& state = GetState();
+  std::unique_lock lock(state.mutex);
+  const std::function<Future<>()> drain = state.drain;
+  const absl::Duration limit = state.drain_limit;
+  lock.unlock();
+  if (drain == nullptr || limit <= absl::ZeroDuration()) return;
+  const absl::Time start = absl::Now();
+  const Future<> drained = drain();
+  if (drained.is_ready()) return;
+  Say("finishing the steps in flight", kHowToStop);
+  while (!drained.is_ready() && WaitAMoment(signals, start, limit)) {
   }
+  if (drained.is_ready()) return;
+  Say("warning: stopping before the clients have finished",
+      absl::Now() - start >= limit ? "; see --drain" : "");
 }
 
 void AwaitInterrupt(sigset_t signals) {
+  // The same interrupt may have ended whatever reads standard error.
+  sigset_t broken_pipe;
+  sigemptyset(&broken_pipe);
+  sigaddset(&broken_pipe, SIGPIPE);
+  pthread_sigmask(SIG_BLOCK, &broken_pipe, nullptr);
+
   int signal = 0;
   sigwait(&signals, &signal);
-  if (const char* doing = GetState().doing) {
-    // Not through stdio, whose lock the other thread may hold.
-    dprintf(STDERR_FILENO, "%s%s; interrupt again to stop at once\n",
-            isatty(STDERR_FILENO) != 0 ? "\n" : "", doing);
-  }
+  if (const char* doing = GetState().doing) Say(doing, kHowToStop);
   GetState().interrupted.Cancel();
-  AwaitSafePoint(signals);
+  const absl::Time start = absl::Now();
+  bool is_patient = true;
+  while (is_patient && GetState().doing != nullptr) {
+    is_patient = WaitAMoment(signals, start, kSafePointGrace);
+  }
+  if (is_patient && signal == SIGTERM) Drain(signals);
   const absl::Time deadline = absl::Now() + kGrace;
   // The workers are the only children. The Cluster cannot be asked to stop them, as it may still be
   // starting them.
-  while ((!ReapChildren() || GetState().needs_cleanup) && absl::Now() < deadline) {
+  while ((!ReapChildren() || GetState().cleanups > 0) && absl::Now() < deadline) {
     KillChildren();
     absl::SleepFor(absl::Milliseconds(5));
   }
@@ -101,10 +139,10 @@ void HandleInterrupts() {
 
 absl::Status RunWithCleanup(absl::FunctionRef<absl::Status(const Cancellation&)> work) {
   State& state = GetState();
-  state.needs_cleanup = true;
+  ++state.cleanups;
   absl::Status status = state.interrupted.reason();
   if (status.ok()) status = work(state.interrupted);
-  state.needs_cleanup = false;
+  --state.cleanups;
   return status;
 }
 
@@ -116,8 +154,17 @@ absl::Status RunToSafePoint(const char* doing,
   return status;
 }
 
+void FinishBeforeTermination(absl::Duration limit, std::function<Future<>()> drain) {
+  State& state = GetState();
+  const std::lock_guard lock(state.mutex);
+  state.drain = std::move(drain);
+  state.drain_limit = limit;
+}
+
+bool IsInterrupted() { return GetState().interrupted.is_cancelled(); }
+
 void YieldToInterrupt() {
-  while (GetState().interrupted.is_cancelled()) pause();
+  while (IsInterrupted()) pause();
 }
 
 }  // namespace weft::cli

@@ -3,8 +3,11 @@
 #ifndef TOOLS_WEFT_INTERRUPT_H_
 #define TOOLS_WEFT_INTERRUPT_H_
 
+#include <functional>
+
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "absl/time/time.h"
 #include "core/tensorweft.h"
 
 namespace weft::cli {
@@ -20,6 +23,13 @@ absl::Status RunWithCleanup(absl::FunctionRef<absl::Status(const Cancellation&)>
 // `doing`, until a minute has passed or a second interrupt comes.
 absl::Status RunToSafePoint(const char* doing,
                             absl::FunctionRef<absl::Status(const Cancellation&)> work);
+
+// From now on SIGTERM, but not SIGINT, first calls `drain` on another thread. The process lives on
+// until its future is ready, `limit` has passed or a second interrupt comes.
+void FinishBeforeTermination(absl::Duration limit, std::function<Future<>()> drain);
+
+// Whether an interrupt is being handled.
+bool IsInterrupted();
 
 // Does not return if an interrupt is being handled. Call it before reporting an outcome, as the
 // interrupt may have caused that.

@@ -33,6 +33,7 @@ void RemoteValue::Forward(Epoch::Operation& operation, int rank, uint64_t key) c
   forward.set_rank(rank);
   forward.set_key(key);
   operation.Request(worker_, std::move(request));
+  if (rank == producer_.cluster->size()) unfetched_.Release();
 }
 
 absl::StatusOr<Epoch::Operation> RemoteValue::BeginReading(const Epoch::Options& options) const {
@@ -43,11 +44,13 @@ absl::StatusOr<Epoch::Operation> RemoteValue::BeginReading(const Epoch::Options&
 }
 
 std::shared_ptr<RemoteValue> RemoteValue::ResultOf(Epoch::Operation& operation, int worker,
-                                                   uint64_t name) const {
-  const Future<Replies> result = operation.Seal();
-  return MakeForkSafe<RemoteValue>(
+                                                   uint64_t name, bool is_result) const {
+  const Future<Replies>& result = operation.result();
+  auto value = MakeForkSafe<RemoteValue>(
       Producer{producer_.cluster, producer_.epoch, result, StatusOf(result, *producer_.epoch)},
-      worker, name);
+      worker, name, is_result);
+  operation.Seal();
+  return value;
 }
 
 absl::StatusOr<std::shared_ptr<RemoteValue>> RemoteValue::Slice(protocol::Slice request) const {
@@ -58,7 +61,7 @@ absl::StatusOr<std::shared_ptr<RemoteValue>> RemoteValue::Slice(protocol::Slice 
   protocol::Request message;
   *message.mutable_slice() = std::move(request);
   operation.Request(worker_, std::move(message));
-  return ResultOf(operation, worker_, name);
+  return ResultOf(operation, worker_, name, /*is_result=*/true);
 }
 
 absl::StatusOr<std::shared_ptr<RemoteValue>> RemoteValue::CopyOn(int worker, bool to_device) const {
@@ -77,7 +80,7 @@ absl::StatusOr<std::shared_ptr<RemoteValue>> RemoteValue::CopyOn(int worker, boo
   request.mutable_store()->set_to_device(to_device);
   operation.Request(worker, std::move(request));
   Forward(operation, worker, /*key=*/0);
-  copy = ResultOf(operation, worker, name);
+  copy = ResultOf(operation, worker, name, /*is_result=*/false);
 
   lock.lock();
   const std::shared_ptr<RemoteValue> replaced = std::exchange(copies_[worker], copy);
@@ -87,7 +90,10 @@ absl::StatusOr<std::shared_ptr<RemoteValue>> RemoteValue::CopyOn(int worker, boo
 
 Future<Tensor> RemoteValue::Fetch(Epoch::Options options) const {
   const Future<>& produced = producer_.status;
-  if (HasFailed(produced)) return Future<Tensor>(produced.Await());
+  if (HasFailed(produced)) {
+    unfetched_.Release();
+    return Future<Tensor>(produced.Await());
+  }
   options.description = "a transfer from a worker";
   absl::StatusOr<Epoch::Operation> operation = BeginReading(options);
   if (!operation.ok()) return Future<Tensor>(operation.status());

@@ -70,12 +70,20 @@ std::vector<std::string> ClusterState::addresses() const {
   return addresses_;
 }
 
+std::shared_ptr<Epoch> ClusterState::epoch() const {
+  const std::lock_guard lock(mutex_);
+  return epoch_;
+}
+
 absl::StatusOr<std::shared_ptr<Epoch>> ClusterState::LiveEpoch() {
   WEFT_RETURN_IF_ERROR(origin_.Check());
   const BlockingLock lifecycle(lifecycle_mutex_);
   if (host_ == nullptr) return Closed();
   if (epoch_ != nullptr) {
-    if (epoch_->group().status().ok()) return epoch_;
+    if (epoch_->group().status().ok()) {
+      WEFT_RETURN_IF_ERROR(epoch_->refusal());
+      return epoch_;
+    }
     if (workers_.processes != nullptr) WEFT_RETURN_IF_ERROR(workers_.processes->ReplaceLost());
   }
   const comm::GroupOptions group{
@@ -92,6 +100,7 @@ absl::StatusOr<std::shared_ptr<Epoch>> ClusterState::LiveEpoch() {
                std::make_shared<Epoch>(std::move(members), options_.max_steps_in_flight, timer_);
   };
   WEFT_RETURN_IF_ERROR(host_->FormGroup(group, make_epoch).Await().status());
+  (*formed)->Introduce();
   std::lock_guard lock(mutex_);
   addresses_ = group.addresses;
   return epoch_ = std::move(*formed);

@@ -35,6 +35,7 @@ class ClusterState {
       size_t inline_bytes = comm::GroupOptions().inline_bytes);
   // For the simulation, whose Hosts have transports of its own.
   static Cluster Handle(std::shared_ptr<ClusterState> state) { return Cluster(std::move(state)); }
+  static const std::shared_ptr<ClusterState>& Of(const Cluster& cluster) { return cluster.state_; }
   ~ClusterState();
 
   const ClusterOptions& options() const { return options_; }
@@ -44,8 +45,10 @@ class ClusterState {
   // For fetched tensors.
   const std::shared_ptr<MemoryPool>& memory() const { return memory_; }
 
-  // The current epoch, or a new one if a member has been lost.
+  // The current epoch, or a new one if a member has been lost. Fails while a worker drains.
   absl::StatusOr<std::shared_ptr<Epoch>> LiveEpoch();
+  // The latest, which may have ended. Null once closed.
+  std::shared_ptr<Epoch> epoch() const;
 
   // Lets the workers that this process started open files under `folder`.
   absl::Status AllowModelRoot(const std::string& folder);

@@ -20,12 +20,13 @@ absl::Status CheckBuffer(const Deployment& deployment, const Buffer& buffer,
 }
 
 absl::StatusOr<Dispatch> Dispatch::Begin(const Deployment& deployment, std::string description,
-                                         const RunOptions& options) {
+                                         const RunOptions& options, bool is_sequel) {
   WEFT_ASSIGN_OR_RETURN(Epoch::Operation operation, deployment.epoch()->Begin({
                                                         .description = std::move(description),
                                                         .is_step = true,
                                                         .timeout = options.timeout,
                                                         .cancellation = options.cancellation,
+                                                        .is_sequel = is_sequel,
                                                     }));
   RemoteValue::Producer producer{deployment.cluster(), deployment.epoch(), operation.result(),
                                  StatusOf(operation.result(), *deployment.epoch())};
@@ -81,7 +82,7 @@ NamedBuffers Dispatch::RunStage(const LoadedProgram& program, int worker, const 
     const uint64_t buffer = producer_.epoch->NewName();
     run.add_output_buffers(buffer);
     known_buffers_.insert(buffer);
-    outputs.emplace(name, MakeForkSafe<RemoteValue>(producer_, worker, buffer));
+    outputs.emplace(name, MakeForkSafe<RemoteValue>(producer_, worker, buffer, /*is_result=*/true));
   }
   operation_.Request(worker, std::move(request), stage.products);
   return outputs;

@@ -35,9 +35,9 @@ using NamedBuffers = std::map<std::string, Buffer>;
 // error stops them all. Together they count as one step in flight. Not thread-safe.
 class Dispatch {
  public:
-  // `description` names it in errors, as in "step 41".
+  // `description` names it in errors, as in "step 41". For `is_sequel`, see Epoch::Options.
   static absl::StatusOr<Dispatch> Begin(const Deployment& deployment, std::string description,
-                                        const RunOptions& options);
+                                        const RunOptions& options, bool is_sequel = false);
 
   uint64_t id() const { return operation_.id(); }
 

@@ -53,21 +53,29 @@ absl::StatusOr<Epoch::Operation> Epoch::Begin(const Options& options) {
   const auto start = std::chrono::steady_clock::now();
   Lock lock(mutex_);
   if (options.is_step) WEFT_RETURN_IF_ERROR(AwaitAdmission(options, lock));
-  if (!end_cause_.ok()) {
-    return absl::Status(end_cause_.code(), absl::StrCat(end_cause_.message(), "; ",
-                                                        options.description, " could not start"));
+  if (!end_cause_.ok() || Refuses(options)) {
+    const absl::Status& cause = refusal_.ok() ? end_cause_ : refusal_;
+    return absl::Status(
+        cause.code(), absl::StrCat(cause.message(), "; ", options.description, " could not start"));
   }
   const uint64_t id = ++last_id_;
   Pending& pending = pending_.try_emplace(id, options, Promise<Replies>(driver_)).first->second;
   steps_in_flight_ += options.is_step ? 1 : 0;
   Operation operation(shared_from_this(), id, pending.promise.future());
   lock.unlock();
+  if (recorder_->is_on() && options.is_traced) {
+    recorder_->BeginOperation(id, options.description);
+    operation.result().OnReady(
+        [recorder = recorder_, id](const auto&) { recorder->EndOperation(id); });
+  }
   Watch(id, options, options.timeout - absl::FromChrono(std::chrono::steady_clock::now() - start));
   return operation;
 }
 
 absl::Status Epoch::AwaitAdmission(const Options& options, Lock& lock) {
-  const auto admitted = [&] { return steps_in_flight_ < max_steps_ || !end_cause_.ok(); };
+  const auto admitted = [&] {
+    return steps_in_flight_ < max_steps_ || !end_cause_.ok() || Refuses(options);
+  };
   if (admitted()) return absl::OkStatus();
 
   const Cancellation cancellation = options.cancellation.value_or(Cancellation());
@@ -204,6 +212,7 @@ void Epoch::Settle(uint64_t id, Lock lock) {
     request.mutable_abort()->set_message(error.message());
     Notify(worker, request);
   }
+  if (!ended.empty()) LetWorkerGoIfIdle();
   if (!ended.empty() && error.ok()) {
     Deliver(std::move(pending.promise),
             std::make_shared<const Replies::element_type>(std::move(pending.replies)));
@@ -225,12 +234,14 @@ void Epoch::OnMessage(int from, std::string_view message) {
     if (!activity) return refuse();
     return roll_calls_->Answer(reply.answer().inquiry(), from, *std::move(activity));
   }
+  const auto error = [&] {
+    return Annotate({static_cast<absl::StatusCode>(reply.code()), reply.message()},
+                    group_->Describe(from));
+  };
+  if (reply.draining()) return reply.code() != 0 ? OnDraining(from, error()) : refuse();
   const uint64_t id = reply.operation();
   // An inherited error comes here first-hand too, through the operation's dependencies.
-  if (reply.code() != 0 && !reply.inherited()) {
-    Fail(id, Annotate({static_cast<absl::StatusCode>(reply.code()), reply.message()},
-                      group_->Describe(from)));
-  }
+  if (reply.code() != 0 && !reply.inherited()) Fail(id, error());
   if (reply.provisional()) return;
   Lock lock(mutex_);
   Pending* pending = Find(id);

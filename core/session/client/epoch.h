@@ -24,6 +24,7 @@
 #include "core/session/client/parts.h"
 #include "core/session/diagnosis/roll_calls.h"
 #include "core/session/protocol.pb.h"
+#include "core/session/tracing/recorder.h"
 
 namespace weft::internal {
 
@@ -46,6 +47,31 @@ class Epoch final : public comm::GroupHandler, public std::enable_shared_from_th
     // The error comes once the workers have said what they are doing: see Inquire.
     absl::Duration timeout = absl::InfiniteDuration();
     std::optional<Cancellation> cancellation;
+    // It is the rest of a step that has begun, so a draining worker does not refuse it. The caller
+    // has had a Hold since then.
+    bool is_sequel = false;
+    bool is_traced = true;  // False for the tracer's own.
+  };
+
+  // A worker that drains has new steps refused, and ends the epoch once there is no operation and
+  // no Hold. One stands for what is still to come of a step: its next operation, or the fetch of an
+  // output. The epoch must outlive it.
+  class Hold {
+   public:
+    // Null holds nothing.
+    explicit Hold(Epoch* epoch) : epoch_(epoch) {
+      if (epoch != nullptr) ++epoch->holds_;
+    }
+    ~Hold() { Release(); }
+
+    // Thread-safe, and may be repeated.
+    void Release() {
+      Epoch* const epoch = epoch_.exchange(nullptr);
+      if (epoch != nullptr && --epoch->holds_ == 0) epoch->LetWorkerGoIfIdle();
+    }
+
+   private:
+    std::atomic<Epoch*> epoch_;
   };
 
   // Collects an operation's parts. The operation cannot succeed until it is sealed.
@@ -82,9 +108,12 @@ class Epoch final : public comm::GroupHandler, public std::enable_shared_from_th
 
   // `timer` must last until the Group has ended and every Operation is destroyed.
   Epoch(std::shared_ptr<comm::Group> group, int max_steps, Timer& timer)
-      : group_(std::move(group)), max_steps_(max_steps), timer_(timer) {}
+      : group_(tracing::Recorded(std::move(group), recorder_)),
+        max_steps_(max_steps),
+        timer_(timer) {}
 
   comm::Group& group() const { return *group_; }
+  tracing::Recorder& recorder() const { return *recorder_; }
 
   // For the Promises of what a user may wait for.
   const std::weak_ptr<Driver>& driver() const { return driver_; }
@@ -94,6 +123,12 @@ class Epoch final : public comm::GroupHandler, public std::enable_shared_from_th
 
   // A step waits here while the most steps are in flight, within its timeout and cancellation.
   absl::StatusOr<Operation> Begin(const Options& options);
+
+  // OK unless a worker is draining.
+  absl::Status refusal();
+
+  // Tells the workers who their client is.
+  void Introduce();
 
   // Sends a request that has no reply.
   void Notify(int worker, const protocol::Request& request);
@@ -139,18 +174,31 @@ class Epoch final : public comm::GroupHandler, public std::enable_shared_from_th
   void StopWatching(const Pending& pending);
   Pending* Find(uint64_t id);
 
+  // In epoch_workers.cc.
+  void OnDraining(int worker, absl::Status refusal);
+  void LetWorkerGoIfIdle();
+  // Requires the lock.
+  bool Refuses(const Options& options) const {
+    return !refusal_.ok() && options.is_step && !options.is_sequel;
+  }
+
   // In epoch_deadlines.cc.
   std::vector<int> AllWorkers() const;
   absl::Status NeverAdmitted(const Options& options);
   void Expire(uint64_t id);
   void FailLate(uint64_t id, bool awaits_others, const Activities& workers);
 
+  const std::shared_ptr<tracing::Recorder> recorder_ = std::make_shared<tracing::Recorder>();
   const std::shared_ptr<comm::Group> group_;
   const std::weak_ptr<Driver> driver_ = group_->driver();
   const int max_steps_;
   Timer& timer_;
   const std::shared_ptr<RollCalls> roll_calls_ = std::make_shared<RollCalls>();
   std::atomic<uint64_t> last_name_ = 0;
+  std::atomic<int64_t> holds_ = 0;
+  // One that is draining, and has yet to be told that it may go. It changes under the lock.
+  static constexpr int kNobody = -1;
+  std::atomic<int> draining_worker_ = kNobody;
 
   std::mutex mutex_;
   std::condition_variable admission_changed_;
@@ -158,6 +206,7 @@ class Epoch final : public comm::GroupHandler, public std::enable_shared_from_th
   uint64_t last_id_ = 0;
   int steps_in_flight_ = 0;
   absl::Status end_cause_;
+  absl::Status refusal_;
   OutsideWaits outside_waits_;
 };
 

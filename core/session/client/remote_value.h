@@ -23,9 +23,13 @@ class RemoteValue {
     Future<> status;
   };
 
-  // The request that makes buffer `name` must have been sent.
-  RemoteValue(Producer producer, int worker, uint64_t name)
-      : producer_(std::move(producer)), worker_(worker), name_(name) {}
+  // The request that makes buffer `name` must have been sent. A worker that drains waits until a
+  // result has been fetched or dropped, unlike a copy of what exists elsewhere.
+  RemoteValue(Producer producer, int worker, uint64_t name, bool is_result = false)
+      : producer_(std::move(producer)),
+        worker_(worker),
+        name_(name),
+        unfetched_(is_result ? producer_.epoch.get() : nullptr) {}
   ~RemoteValue();
   RemoteValue(const RemoteValue&) = delete;
   RemoteValue& operator=(const RemoteValue&) = delete;
@@ -50,12 +54,13 @@ class RemoteValue {
   // Begins an operation that reads this value, and so fails if its producer does.
   absl::StatusOr<Epoch::Operation> BeginReading(const Epoch::Options& options) const;
   // Seals an operation, and stands for the buffer that it fills.
-  std::shared_ptr<RemoteValue> ResultOf(Epoch::Operation& operation, int worker,
-                                        uint64_t name) const;
+  std::shared_ptr<RemoteValue> ResultOf(Epoch::Operation& operation, int worker, uint64_t name,
+                                        bool is_result) const;
 
   const Producer producer_;
   const int worker_;
   const uint64_t name_;
+  mutable Epoch::Hold unfetched_;
 
   mutable std::mutex mutex_;
   mutable std::map<int, std::shared_ptr<RemoteValue>> copies_;  // By worker.

@@ -81,6 +81,25 @@ class Explanation {
     return absl::StrCat(DescribeCycle(cycle), ". In detail, ", rest);
   }
 
+  Predicate Describe(const Activity& activity) const {
+    if (activity.state == State::kSilent) return {"not answering"};
+    if (activity.state == State::kFinished) return {"finished"};
+    if (!activity.doing.empty()) return {activity.doing};
+    if (activity.waits.empty()) return {"not waiting for anything"};
+    Groups<std::pair<Wait::Need, std::string_view>> waits;
+    for (const auto& [peer, wait] : activity.waits) waits.Add({wait.need, wait.what}, peer);
+    std::vector<std::string> parts;
+    for (const auto& [wait, peers] : waits.all()) {
+      if (parts.size() == kWaitsOfOne) {
+        parts.push_back(absl::StrCat(waits.all().size() - kWaitsOfOne, " more"));
+        break;
+      }
+      parts.push_back(
+          absl::Substitute(kWaitingFor[static_cast<size_t>(wait.first)], wait.second, Name(peers)));
+    }
+    return {"waiting for " + absl::StrJoin(parts, " and for ")};
+  }
+
  private:
   std::map<int, Predicate> FindCulprits() const {
     enum Tier : uint8_t { kSilent, kAbsent, kBusyAndAwaited, kBusy, kTiers };
@@ -159,25 +178,6 @@ class Explanation {
     return text + Name({cycle[0]});
   }
 
-  Predicate Describe(const Activity& activity) const {
-    if (activity.state == State::kSilent) return {"not answering"};
-    if (activity.state == State::kFinished) return {"finished"};
-    if (!activity.doing.empty()) return {activity.doing};
-    if (activity.waits.empty()) return {"not waiting for anything"};
-    Groups<std::pair<Wait::Need, std::string_view>> waits;
-    for (const auto& [peer, wait] : activity.waits) waits.Add({wait.need, wait.what}, peer);
-    std::vector<std::string> parts;
-    for (const auto& [wait, peers] : waits.all()) {
-      if (parts.size() == kWaitsOfOne) {
-        parts.push_back(absl::StrCat(waits.all().size() - kWaitsOfOne, " more"));
-        break;
-      }
-      parts.push_back(
-          absl::Substitute(kWaitingFor[static_cast<size_t>(wait.first)], wait.second, Name(peers)));
-    }
-    return {"waiting for " + absl::StrJoin(parts, " and for ")};
-  }
-
   std::string Clauses(const Groups<Predicate>& groups, size_t limit, bool with_address) const {
     std::vector<std::string> clauses;
     size_t left_out = 0;
@@ -227,6 +227,10 @@ class Explanation {
 std::string ExplainDelay(const Activities& members, std::span<const int> late,
                          const Naming& naming) {
   return Explanation(members, late, naming).Write();
+}
+
+std::string DescribeActivity(const Activity& activity, const Naming& naming) {
+  return Explanation({}, {}, naming).Describe(activity).text;
 }
 
 }  // namespace weft::internal

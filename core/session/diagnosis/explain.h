@@ -29,6 +29,9 @@ struct Naming {
 std::string ExplainDelay(const Activities& members, std::span<const int> late,
                          const Naming& naming);
 
+// What follows "it is" for one member, as in `waiting for "h" from worker 0`.
+std::string DescribeActivity(const Activity& activity, const Naming& naming);
+
 }  // namespace weft::internal
 
 #endif  // CORE_SESSION_DIAGNOSIS_EXPLAIN_H_

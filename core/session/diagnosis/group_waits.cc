@@ -10,9 +10,8 @@
 
 namespace weft::internal {
 
-std::map<int, Activity::Wait> WaitsOf(const comm::Group& group, WaitNamer name) {
+std::map<int, Activity::Wait> WaitsOf(std::vector<comm::Wait> waits, WaitNamer name) {
   using Need = Activity::Wait::Need;
-  std::vector<comm::Wait> waits = group.Waits();
   std::ranges::sort(waits, {}, [](const comm::Wait& wait) {
     return std::tuple(wait.kind, wait.key.step, wait.key.id);
   });

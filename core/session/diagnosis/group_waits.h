@@ -7,6 +7,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "core/comm/group.h"
@@ -20,7 +21,11 @@ using WaitNamer =
     absl::FunctionRef<std::string(const comm::Wait& wait, std::optional<uint32_t> collective)>;
 
 // For Activity::waits. Receives come before sends, and earlier keys before later ones.
-std::map<int, Activity::Wait> WaitsOf(const comm::Group& group, WaitNamer name);
+std::map<int, Activity::Wait> WaitsOf(std::vector<comm::Wait> waits, WaitNamer name);
+
+inline std::map<int, Activity::Wait> WaitsOf(const comm::Group& group, WaitNamer name) {
+  return WaitsOf(group.Waits(), name);
+}
 
 }  // namespace weft::internal
 

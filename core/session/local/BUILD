@@ -19,6 +19,7 @@ cc_library(
         "worker_process.h",
     ],
     hdrs = ["local_workers.h"],
+    implementation_deps = ["//core/transport:registry"],
     deps = [
         ":lifeline",
         "//core/base:file",

@@ -12,6 +12,7 @@
 #include "core/session/local/lifeline.h"
 #include "core/session/local/worker_process.h"
 #include "core/transport/install_paths.h"
+#include "core/transport/registry.h"
 
 namespace weft::internal {
 namespace {
@@ -97,6 +98,8 @@ class Processes final : public LocalWorkers {
       started[i].process = *std::move(process);
       started[i].process->Ask(StartRequest(indices[i]));
     }
+    // Loads this process's plugins while the workers load theirs.
+    TransportRegistry::Default()->Names();
     const absl::Time deadline = absl::Now() + options_.timeout;
     for (size_t i = 0; i < indices.size(); ++i) {
       absl::StatusOr<std::string> address = started[i].process->AwaitAnswer(deadline);

@@ -9,6 +9,7 @@
 #include "core/executor/device_registry.h"
 #include "core/executor/kernel_registry.h"
 #include "core/session/server/model_roots.h"
+#include "core/session/server/step_counter.h"
 #include "core/tensor/memory_pool.h"
 
 namespace weft::internal {
@@ -49,6 +50,7 @@ struct WorkerResources {
   KernelRegistry device_kernels;
   ModelRoots roots;
   ClientLimits limits;
+  StepCounter steps;
   ThreadPool compute;
   // Loads and unloads models, so that neither waits for a step or holds one up.
   ThreadPool loader{1, "weft-loader"};

@@ -12,6 +12,10 @@ namespace {
 // An abort's cause is kept until its operation is retired.
 constexpr size_t kMaxCauseBytes = 64 * 1024;
 
+absl::Status ShuttingDown() {
+  return absl::UnavailableError("it is shutting down, so try again later or on other workers");
+}
+
 // An error's message completes the sentence "The request ...".
 absl::Status Parse(std::string_view message, uint64_t max_fields, protocol::Request& request) {
   if (message.size() > max_fields) {  // Otherwise it has no room for that many.
@@ -32,7 +36,9 @@ void CheckUnretired(comm::Group& group, size_t operations, const ClientLimits& l
 
 Service::Service(std::shared_ptr<comm::Group> group, WorkerResources& resources,
                  const ServiceFactories& hosted, std::shared_ptr<void> lease)
-    : lease_(std::move(lease)), group_(std::move(group)), resources_(resources) {
+    : lease_(std::move(lease)),
+      group_(tracing::Recorded(std::move(group), recorder_)),
+      resources_(resources) {
   for (const auto& [name, make] : hosted) hosted_[name] = make();
 }
 
@@ -62,6 +68,10 @@ void Service::OnMessage(int from, std::string_view message) {
       return Tell(request.tell());
     case protocol::Request::kInquiry:
       return Answer(request.inquiry());
+    case protocol::Request::kIntroduction:
+      return Introduce(request.introduction());
+    case protocol::Request::kDrained:
+      return Dismiss();
     default:
       absl::Status status;
       const TaskPtr task = Begin(std::move(request), message.size(), status);
@@ -87,16 +97,29 @@ void Service::OnEnd(const absl::Status& cause) {
   });
 }
 
+void Service::Drain() {
+  protocol::Reply notice;
+  notice.set_draining(true);
+  Reply(/*operation=*/0, notice, ShuttingDown());
+}
+
+void Service::Dismiss() { group_->Close(ShuttingDown()); }
+
 Service::TaskPtr Service::Begin(protocol::Request request, size_t bytes, absl::Status& admission) {
   const uint64_t id = request.operation();
+  const Clock::time_point arrival = Clock::now();
   std::unique_lock lock(mutex_);
   const auto [entry, is_first] = operations_.try_emplace(id);
   Operation& operation = entry->second;
-  ++operation.tasks;
+  if (operation.tasks++ == 0) {
+    operation.arrival = arrival;
+    operation.kind = request.kind_case();
+  }
+  operation.runs += request.has_run() ? 1 : 0;
   admission = quota_.Add(request, bytes, buffers_.size());
   const size_t remembered = operations_.size();
   auto task = std::make_shared<Task>(shared_from_this(), std::move(request), protocol::Reply(),
-                                     operation.cancellation, bytes);
+                                     operation.cancellation, bytes, arrival);
   lock.unlock();
   CheckUnretired(*group_, remembered, resources_.limits);
   if (is_first) {
@@ -134,6 +157,9 @@ absl::Status Service::Start(const TaskPtr& task) {
       return Forward(task);
     case protocol::Request::kSlice:
       return Slice(task);
+    case protocol::Request::kTrace:
+      Trace(task);
+      return absl::OkStatus();
     case protocol::Request::kReport:
       resources_.loader.Schedule([this, task] { End(*task, Report(*task)); });
       return absl::OkStatus();
@@ -145,10 +171,18 @@ absl::Status Service::Start(const TaskPtr& task) {
 void Service::End(Task& task, const absl::Status& status) {
   if (!status.ok()) task.cancellation.Cancel(status);
   const uint64_t id = task.request.operation();
+  const bool is_run = task.request.has_run();
+  if (is_run && task.cancellation.is_cancelled()) {
+    resources_.steps.AddFailure();
+  } else if (is_run) {
+    resources_.steps.AddSuccess(Clock::now() - task.arrival);
+  }
   {
     std::lock_guard lock(mutex_);
     quota_.Remove(task.request.kind_case(), task.bytes);
-    if (--operations_[id].tasks == 0 && !task.cancellation.is_cancelled()) operations_.erase(id);
+    Operation& operation = operations_[id];
+    operation.runs -= is_run ? 1 : 0;
+    if (--operation.tasks == 0 && !task.cancellation.is_cancelled()) operations_.erase(id);
   }
   task.reply.set_part(task.request.part());
   Reply(id, task.reply, task.cancellation.reason());
@@ -193,6 +227,12 @@ void Service::Tell(const protocol::ServiceMessage& message) {
   const absl::StatusOr<HostedService*> hosted = FindHosted(message.service());
   const absl::Status status = hosted.ok() ? (*hosted)->OnRequest(message.body()) : hosted.status();
   if (!status.ok()) group_->Close(Annotate(status, group_->Describe(group_->rank())));
+}
+
+void Service::Introduce(const protocol::Introduction& introduction) {
+  const std::lock_guard lock(mutex_);
+  client_id_ = introduction.id();
+  client_name_ = Printable(introduction.name());
 }
 
 absl::StatusOr<HostedService*> Service::FindHosted(const std::string& name) const {

@@ -2,6 +2,7 @@
 #define CORE_SESSION_SERVER_SERVICE_H_
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -13,11 +14,14 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "core/comm/group.h"
+#include "core/session/diagnosis/activity.h"
 #include "core/session/hosted_service.h"
 #include "core/session/protocol.pb.h"
 #include "core/session/server/quota.h"
 #include "core/session/server/resources.h"
+#include "core/session/server/snapshot.h"
 #include "core/session/server/stage.h"
+#include "core/session/tracing/recorder.h"
 
 namespace weft::internal {
 
@@ -36,10 +40,22 @@ class Service final : public comm::GroupHandler, public std::enable_shared_from_
   void OnMessage(int from, std::string_view message) override;
   void OnEnd(const absl::Status& cause) override;
 
+  // These may be called from any thread, and wait for none.
+  ClientSnapshot Snapshot();
+  std::vector<ClientSnapshot::Peer> Peers() const;
+  // Asks the client to start no more steps, and dismisses it when it says that it has finished. The
+  // client decides, as it alone knows which parts of a step are yet to come, here or elsewhere.
+  void Drain();
+  // Ends the Group, because the worker is shutting down.
+  void Dismiss();
+
  private:
+  using Clock = std::chrono::steady_clock;
+
   // What a buffer holds if its operation fails. The client has the cause from that operation.
   static constexpr std::string_view kNeverFilled =
       "the operation that was to fill the buffer has failed";
+  static constexpr std::string_view kNotLoaded = "the model is not loaded";
 
   // One request, from its arrival to its final reply.
   struct Task {
@@ -48,6 +64,7 @@ class Service final : public comm::GroupHandler, public std::enable_shared_from_
     protocol::Reply reply;
     Cancellation cancellation;  // Shared by the requests of one operation.
     size_t bytes = 0;           // Of the request, as it came.
+    Clock::time_point arrival;
   };
   using TaskPtr = std::shared_ptr<Task>;
 
@@ -55,9 +72,14 @@ class Service final : public comm::GroupHandler, public std::enable_shared_from_
   struct Operation {
     Cancellation cancellation;
     int tasks = 0;
+    int runs = 0;  // Among the tasks.
+    // Of the task that came when there was none.
+    Clock::time_point arrival;
+    protocol::Request::KindCase kind = protocol::Request::KIND_NOT_SET;
   };
 
   struct StageRun;
+  using Runs = std::vector<std::shared_ptr<StageRun>>;
 
   int client() const { return group_->size() - 1; }
 
@@ -71,6 +93,7 @@ class Service final : public comm::GroupHandler, public std::enable_shared_from_
   void Abort(const protocol::Abort& request);
   void RetireBelow(uint64_t operation);
   void Tell(const protocol::ServiceMessage& message);
+  void Introduce(const protocol::Introduction& introduction);
   absl::StatusOr<HostedService*> FindHosted(const std::string& name) const;
   absl::Status CheckPeer(int rank) const;
 
@@ -109,19 +132,30 @@ class Service final : public comm::GroupHandler, public std::enable_shared_from_
   void Finish(StageRun& run, const absl::Status& status);
 
   // In service_inquiries.cc.
-  void Track(const std::shared_ptr<StageRun>& run);
+  // Finds the run's stage, and shows the run to those who ask from then on.
+  absl::Status Track(const std::shared_ptr<StageRun>& run);
+  Runs LiveRuns();
+  // What `runs` are doing. `waits` are those of their operations.
+  static Activity ActivityOf(const Runs& runs, std::vector<comm::Wait> waits);
+  std::string StateOf(protocol::Request::KindCase kind, const Runs& runs,
+                      std::vector<comm::Wait> waits) const;
   void Answer(const protocol::Inquiry& inquiry);
 
   // In service_report.cc.
   absl::Status Report(Task& task);
 
+  // In service_tracing.cc.
+  void Trace(const TaskPtr& task);
+  void NameTensors(const StageRun& run);
+
   const std::shared_ptr<void> lease_;  // First, so that it is let go last.
+  const std::shared_ptr<tracing::Recorder> recorder_ = std::make_shared<tracing::Recorder>();
   const std::shared_ptr<comm::Group> group_;
   WorkerResources& resources_;
+  const Clock::time_point start_ = Clock::now();
   std::map<std::string, std::unique_ptr<HostedService>> hosted_;  // Constant.
   uint64_t retired_below_ = 0;                                    // Used by OnMessage alone.
   std::set<uint64_t> aborted_;  // Likewise: aborts of operations that had ended here.
-  std::vector<std::weak_ptr<StageRun>> runs_;  // Likewise: oldest first, and some have ended.
   std::atomic<uint64_t> steps_finished_ = 0;
 
   // Used by the loader's thread alone.
@@ -133,6 +167,9 @@ class Service final : public comm::GroupHandler, public std::enable_shared_from_
   std::map<uint64_t, std::shared_ptr<const Stage>> stages_;
   std::map<uint64_t, Future<Tensor>> buffers_;
   absl::flat_hash_map<uint64_t, Future<>> named_runs_;  // Those that have yet to end.
+  std::vector<std::weak_ptr<StageRun>> runs_;           // Oldest first, and some have ended.
+  uint64_t client_id_ = 0;
+  std::string client_name_;
   Quota quota_{resources_.limits};
 };
 

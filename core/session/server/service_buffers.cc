@@ -75,6 +75,9 @@ absl::Status Service::Store(const TaskPtr& task) {
 absl::Status Service::Forward(const TaskPtr& task) {
   const protocol::Forward& request = task->request.forward();
   WEFT_RETURN_IF_ERROR(CheckPeer(request.rank()));
+  if (recorder_->is_on()) {
+    recorder_->NameAfterBuffer({task->request.operation(), request.key()}, request.buffer());
+  }
   AwaitBuffer(task, request.buffer())
       .OnReady([this, task, &request](const absl::StatusOr<Tensor>& value) {
         if (!value.ok()) return End(*task, value.status());

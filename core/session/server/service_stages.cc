@@ -107,7 +107,7 @@ void Service::Trim() const {
 absl::StatusOr<std::shared_ptr<const Stage>> Service::FindStage(uint64_t program) {
   std::lock_guard lock(mutex_);
   const auto stage = stages_.find(program);
-  if (stage == stages_.end()) return absl::FailedPreconditionError("the model is not loaded");
+  if (stage == stages_.end()) return absl::FailedPreconditionError(kNotLoaded);
   return stage->second;
 }
 

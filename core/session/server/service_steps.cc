@@ -13,7 +13,7 @@ namespace weft::internal {
 absl::Status Service::Run(const TaskPtr& task) {
   const auto run = std::make_shared<StageRun>(task);
   const protocol::Run& request = run->request();
-  WEFT_ASSIGN_OR_RETURN(run->stage, FindStage(request.program()));
+  WEFT_RETURN_IF_ERROR(Track(run));
   const Program& program = *run->stage->program;
   if (request.feeds().size() != std::ssize(program.inputs()) ||
       request.output_buffers().size() != std::ssize(program.outputs())) {
@@ -29,7 +29,7 @@ absl::Status Service::Run(const TaskPtr& task) {
                                              : std::nullopt);
   }
   for (const uint64_t buffer : request.output_buffers()) run->outputs.push_back(AddBuffer(buffer));
-  Track(run);
+  if (recorder_->is_on()) NameTensors(*run);
 
   std::vector<Future<>> earlier = TakeTurn(*run);
   if (earlier.empty()) {
@@ -72,6 +72,7 @@ void Service::Launch(const std::shared_ptr<StageRun>& run) {
       .service_state = run->service_state.get(),
       .running = &run->running,
   };
+  if (recorder_->is_on()) step.observer = recorder_->ObserveNodes(step.id, step.lane);
   for (const auto& allocator : run->stage->export_allocators) {
     step.export_allocators.push_back(allocator.get());
   }

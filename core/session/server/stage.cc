@@ -248,6 +248,7 @@ absl::Status StageLoader::MakeProgram(bool optimize, const Cancellation& cancell
                  *stage_.device);
     WEFT_RETURN_IF_ERROR(MoveWeights(graph_, *stage_.device, cancellation));
   }
+  for (const ValueId id : graph_.outputs) stage_.output_names.push_back(graph_.values[id].name);
   WEFT_ASSIGN_OR_RETURN(stage_.program, Program::Compile(std::move(graph_), kernels_, cancellation,
                                                          resources_.device_kernels));
   return absl::OkStatus();

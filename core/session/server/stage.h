@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "core/base/future.h"
@@ -21,6 +22,7 @@ namespace weft::internal {
 struct Stage {
   MemoryPool::Reservation weights;
   std::shared_ptr<const Program> program;
+  std::vector<std::string> output_names;
   std::shared_ptr<const Edges> edges;
   std::vector<std::shared_ptr<Allocator>> export_allocators;  // By stage; entries may be null.
   std::shared_ptr<Device> device;                             // Null if it runs on the CPU alone.

@@ -1,5 +1,8 @@
 #include "core/session/worker.h"
 
+#include <unistd.h>
+
+#include <chrono>
 #include <new>
 #include <utility>
 
@@ -10,8 +13,11 @@
 #include "core/session/default_kernels.h"
 #include "core/session/group/address.h"
 #include "core/session/patience.h"
+#include "core/session/server/observer.h"
+#include "core/session/server/roster.h"
 #include "core/session/server/service.h"
 #include "core/session/server/start_worker.h"
+#include "core/session/server/worker_control.h"
 
 namespace weft {
 namespace {
@@ -45,7 +51,11 @@ class WorkerImpl final : public Worker {
     options.patience = internal::StepPatience();
     options.device = resources_.device;
     options.on_invited = [this](std::shared_ptr<comm::Group> group) {
-      return std::make_shared<internal::Service>(std::move(group), resources_, hosted_, lease_);
+      if (internal::IsObserver(*group)) {
+        return internal::ServeObserver(std::move(group), [this] { return Snapshot(); });
+      }
+      return roster_.Enrol(
+          std::make_shared<internal::Service>(std::move(group), resources_, hosted_, lease_));
     };
     WEFT_ASSIGN_OR_RETURN(host_, comm::Host::Create(std::move(options)));
     // The next request then needs no hand-off from the polling thread.
@@ -62,14 +72,40 @@ class WorkerImpl final : public Worker {
     return resources_.roots.Add(folder);
   }
 
+  internal::WorkerSnapshot Snapshot() const {
+    internal::WorkerSnapshot snapshot = roster_.Snapshot();
+    snapshot.pid = getpid();
+    snapshot.uptime = absl::FromChrono(std::chrono::steady_clock::now() - start_);
+    snapshot.compute_threads =
+        resources_.team ? resources_.team->size() : resources_.compute.size();
+    snapshot.rss_bytes = ReadProcessUsage().rss_bytes;
+    snapshot.bytes_in_use = resources_.memory->stats().bytes_in_use;
+    snapshot.memory_limit = resources_.memory->limit();
+    snapshot.steps = resources_.steps.totals();
+    if (const std::shared_ptr<Device>& device = resources_.device) {
+      // One that has failed is reported by whatever tries to use it.
+      const Device::Usage usage = device->usage().value_or(Device::Usage());
+      snapshot.device = device->info().name;
+      snapshot.device_bytes_in_use = usage.bytes_in_use;
+      snapshot.device_free_bytes = usage.free_bytes;
+    }
+    return snapshot;
+  }
+
+  internal::Roster& roster() const { return roster_; }
+
  private:
   const internal::Origin origin_;
+  const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   internal::WorkerResources resources_;
   const internal::ServiceFactories hosted_ = internal::OpenServices(resources_);
   // Each service holds this. Its future becomes ready when the last holder lets go.
   std::shared_ptr<Promise<>> lease_ = std::make_shared<Promise<>>();
+  mutable internal::Roster roster_;
   std::unique_ptr<comm::Host> host_;
 };
+
+const WorkerImpl& ImplOf(const Worker& worker) { return dynamic_cast<const WorkerImpl&>(worker); }
 
 }  // namespace
 
@@ -89,6 +125,12 @@ absl::StatusOr<std::unique_ptr<Worker>> internal::StartWorker(WorkerOptions opti
   WEFT_RETURN_IF_ERROR(worker->Listen(std::move(host)));
   return worker;
 }
+
+internal::WorkerSnapshot internal::SnapshotOf(const Worker& worker) {
+  return ImplOf(worker).Snapshot();
+}
+
+Future<> internal::Drain(Worker& worker) { return ImplOf(worker).roster().Drain(); }
 
 absl::StatusOr<std::unique_ptr<Worker>> Worker::Start(WorkerOptions options) {
   WEFT_ASSIGN_OR_RETURN(const internal::HostPort address, internal::ParseAddress(options.listen));

@@ -30,8 +30,8 @@ absl::StatusOr<Dispatch> BeginSharing(const Deployment& deployment, absl::Durati
   const auto start = std::chrono::steady_clock::now();
   absl::Duration left = timeout;
   while (true) {
-    absl::StatusOr<Dispatch> dispatch =
-        Dispatch::Begin(deployment, "sharing tied parameters", {.timeout = left});
+    absl::StatusOr<Dispatch> dispatch = Dispatch::Begin(deployment, "sharing tied parameters",
+                                                        {.timeout = left}, /*is_sequel=*/true);
     if (!absl::IsCancelled(dispatch.status()) || !deployment.epoch()->group().status().ok()) {
       return dispatch;
     }
