@@ -60,7 +60,10 @@ class Group:
 
     @classmethod
     def from_env(cls, **options: Unpack[GroupOptions]) -> Self:
-        """Joins the ranks that RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT describe."""
+        """Joins the ranks that `weft launch`, mpirun, srun, torchrun or an indexed Job started.
+
+        Or those that RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT describe.
+        """
         return cls(_core.Group.from_env(filled(_core.GroupOptions(), options)))
 
     @classmethod

@@ -5,13 +5,15 @@
 #include <cstdlib>
 #include <filesystem>
 #include <nlohmann/json.hpp>
-#include <span>
 #include <vector>
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "core/session/group/join.h"
+#include "core/session/launcher/placement.h"
 #include "core/tensorweft.h"
+#include "tools/weft/job/notes.h"
 #include "tools/weft/launch/launch.h"
 #include "tools/weft/launch/port.h"
 #include "tools/weft/text.h"
@@ -101,18 +103,6 @@ absl::StatusOr<std::vector<Row>> Measure(const Group& group, uint64_t largest) {
   return rows;
 }
 
-// Rank 0's text, on every rank.
-absl::StatusOr<std::string> Share(const Group& group, const std::string& text) {
-  if (group.rank() != 0) {
-    WEFT_ASSIGN_OR_RETURN(const Tensor bytes, group.Recv(0));
-    return std::string(bytes.data<char>(), bytes.byte_size());
-  }
-  WEFT_ASSIGN_OR_RETURN(const Tensor bytes, Tensor::FromBytes(DType::kUint8, {std::ssize(text)},
-                                                              std::as_bytes(std::span(text))));
-  for (int rank = 1; rank < group.size(); ++rank) WEFT_RETURN_IF_ERROR(group.Send(bytes, rank));
-  return text;
-}
-
 std::vector<std::string> UsableTransports() {
   std::vector<std::string> names;
   for (const PluginInfo& plugin : ListPlugins()) {
@@ -124,16 +114,15 @@ std::vector<std::string> UsableTransports() {
 }
 
 // Each transport gets a Group of its own, on a port that rank 0 picks.
-absl::StatusOr<Result> Try(const Group& ranks, GroupOptions options, const std::string& transport,
-                           uint64_t largest) {
+absl::StatusOr<Result> Try(const Group& ranks, internal::Placement place, GroupOptions options,
+                           const std::string& transport, uint64_t largest) {
   WEFT_ASSIGN_OR_RETURN(const ReservedPort reserved, ReservedPort::OnLoopback());
-  WEFT_ASSIGN_OR_RETURN(const std::string port, Share(ranks, absl::StrCat(reserved.number())));
-  std::string host =
-      std::getenv("MASTER_ADDR");  // NOLINT(*StringChecker): `ranks` was made from it.
-  if (host.find(':') != std::string::npos && !host.starts_with('[')) host = "[" + host + "]";
+  Tensor port = Tensor::Scalar<int32_t>(reserved.number());
+  WEFT_RETURN_IF_ERROR(ranks.Broadcast(port, /*root=*/0).Await());
+  place.master.port = port.values<int32_t>()[0];
+  place.advice.clear();
   options.transports = {transport};
-  const absl::StatusOr<Group> group =
-      Group::Join(ranks.rank(), ranks.size(), host + ":" + port, options);
+  const absl::StatusOr<Group> group = internal::JoinLaunchedGroup(place, options);
 
   // A pair that cannot connect may fail after the others have formed their Group.
   Result result{transport, group.ok() ? group->Barrier().Await() : group.status()};
@@ -191,17 +180,18 @@ absl::StatusOr<std::string> RunRank(const Arguments& arguments) {
                        .insecure = arguments.insecure,
                        .credentials = arguments.credentials};
   if (arguments.timeout) options.connect_timeout = *arguments.timeout;
-  WEFT_ASSIGN_OR_RETURN(const Group ranks, Group::FromEnv(options));
+  WEFT_ASSIGN_OR_RETURN(const internal::Placement place, internal::FindPlacement());
+  WEFT_ASSIGN_OR_RETURN(const Group ranks, internal::JoinLaunchedGroup(place, options));
   if (ranks.size() < 2) return InvalidArgument("WORLD_SIZE must be at least 2");
   const bool is_forced = !arguments.transports.empty();
   WEFT_ASSIGN_OR_RETURN(
       const std::string names,
-      Share(ranks, absl::StrJoin(is_forced ? arguments.transports : UsableTransports(), ",")));
+      ShareText(ranks, absl::StrJoin(is_forced ? arguments.transports : UsableTransports(), ",")));
 
   std::vector<Result> results;
   for (const std::string_view name : absl::StrSplit(names, ',', absl::SkipEmpty())) {
     WEFT_ASSIGN_OR_RETURN(results.emplace_back(),
-                          Try(ranks, options, std::string(name), arguments.largest));
+                          Try(ranks, place, options, std::string(name), arguments.largest));
     if (is_forced && ranks.rank() == 0) WEFT_RETURN_IF_ERROR(results.back().connected);
     if (is_forced && !results.back().connected.ok()) return "";
   }
@@ -211,7 +201,10 @@ absl::StatusOr<std::string> RunRank(const Arguments& arguments) {
 
 }  // namespace
 
-bool IsRank() { return std::getenv("RANK") != nullptr; }
+bool IsRank() {
+  // If the launcher's variables are wrong, it is a rank that says so.
+  return std::getenv("RANK") != nullptr || internal::CountLaunchedRanks().value_or(0) != 1;
+}
 
 absl::StatusOr<std::string> Bench(const Arguments& arguments) {
   if (IsRank()) return RunRank(arguments);

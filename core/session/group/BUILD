@@ -10,6 +10,10 @@ cc_library(
     name = "address",
     srcs = ["address.cc"],
     hdrs = ["address.h"],
+    visibility = [
+        "//core/session:__subpackages__",
+        "//tools/weft/job:__pkg__",
+    ],
     deps = [
         "//core/base:file",
         "//core/base:status",
@@ -43,6 +47,7 @@ cc_library(
         "traffic.h",
         "//core/session:group.h",
     ],
+    implementation_deps = ["//core/session/launcher"],
     deps = [
         ":address",
         "//core/base:copy",
@@ -56,5 +61,16 @@ cc_library(
         "//core/session:access",
         "//core/session/diagnosis",
         "//core/tensor:memory_pool",
+    ],
+)
+
+# For the command, which adds to what it learns from a launcher.
+cc_library(
+    name = "join",
+    hdrs = ["join.h"],
+    visibility = ["//tools/weft:__subpackages__"],
+    deps = [
+        ":group",
+        "//core/session/launcher",
     ],
 )

@@ -11,6 +11,9 @@
 
 namespace weft::internal {
 
+// For a worker or a first rank whose address has no port.
+inline constexpr uint16_t kDefaultPort = 7070;
+
 struct HostPort {
   // Names are not looked up: what one resolves to can change between a check and a bind.
   bool is_loopback() const;

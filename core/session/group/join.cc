@@ -1,13 +1,13 @@
 #include "core/session/group/join.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
 #include <functional>
 #include <utility>
 
-#include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
 #include "absl/time/clock.h"
 #include "core/base/status.h"
 #include "core/base/topology.h"
@@ -17,6 +17,7 @@
 #include "core/session/group/formation.h"
 #include "core/session/group/notes.h"
 #include "core/session/group/registrar.h"
+#include "core/session/launcher/machine.h"
 
 namespace weft::internal {
 namespace {
@@ -57,7 +58,6 @@ class Caller {
         deadline_(absl::Now() + options.connect_timeout) {}
 
   absl::StatusOr<Group> Join(std::unique_ptr<comm::Host> host) {
-    registration_.address = host->address();
     absl::Status status = CallUntilFree(*host);
     if (status.ok()) status = seat_->Await();
     if (call_ != nullptr) call_->Close(status);
@@ -91,7 +91,8 @@ class Caller {
         .transports = {"grpc"},
         .connect_timeout = std::max(deadline_ - absl::Now(), kRedialAfter),
         .peer_timeout = options_.peer_timeout,
-        .names = {DescribeRank(0, master_), DescribeRank(registration_.rank, host.address())}};
+        .names = {DescribeRank(0, master_),
+                  DescribeRank(registration_.rank, registration_.address)}};
     WEFT_ASSIGN_OR_RETURN(call_, host.FormGroup(pair, [answer](auto) { return answer; }).Await());
     registration_.patience = deadline_ - absl::Now();
     call_->Post(/*rank=*/0, registration_.Encode());
@@ -115,30 +116,17 @@ class Caller {
   std::shared_ptr<comm::Group> call_;
 };
 
-absl::StatusOr<std::string> ReadVariable(const char* name) {
-  const char* value = std::getenv(name);
-  if (value != nullptr && *value != '\0') return value;
-  return InvalidArgument(name,
-                         " is not set; start the program with `weft launch -n N -- COMMAND`, ",
-                         "or set RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT");
-}
-
-absl::StatusOr<int> ReadNumber(const char* name, int least, int most) {
-  WEFT_ASSIGN_OR_RETURN(const std::string text, ReadVariable(name));
-  int number = 0;
-  if (absl::SimpleAtoi(text, &number) && number >= least && number <= most) return number;
-  return InvalidArgument(name, " is \"", text, "\", but must be a whole number from ", least,
-                         " to ", most);
-}
-
 // `launchers_token` may be null.
-absl::StatusOr<Group> Join(int rank, int size, const std::string& master,
-                           const GroupOptions& options, const char* launchers_token) {
+absl::StatusOr<Group> Join(const Placement& place, const GroupOptions& options,
+                           const char* launchers_token) {
+  const int rank = place.rank;
+  const int size = place.size;
+  const HostPort& address = place.master;
+  const std::string master = absl::StrCat(address.host, ":", address.port);
   WEFT_RETURN_IF_ERROR(CheckGroup(size, options));
   if (rank < 0 || rank >= size) {
     return InvalidArgument("there is no rank ", rank, " in a group of ", size);
   }
-  WEFT_ASSIGN_OR_RETURN(const HostPort address, ParseAddress(master));
   if (address.port == 0) return InvalidArgument("the master address needs a port other than 0");
   WEFT_ASSIGN_OR_RETURN(Access access, Access::Resolve(options.credentials, options.settings));
   // Only this machine's ranks have the launcher's.
@@ -158,23 +146,25 @@ absl::StatusOr<Group> Join(int rank, int size, const std::string& master,
 
   const BlockingScope scope;
   const auto seat = std::make_shared<Seat>(rank, size, options);
-  const Registration registration{
-      .rank = rank,
-      .size = size,
-      .patience = options.connect_timeout,
-      .address = master,
-      .transports = options.transports.empty() ? "every transport"
-                                               : "only " + absl::StrJoin(options.transports, ", ")};
-  comm::HostOptions host_options{.listen = master,
-                                 .settings = access.settings,
-                                 .spin = UsableCores() >= 2 * size,
-                                 .patience = PatienceFor(size),
-                                 .token = access.token};
+  Registration registration{.rank = rank,
+                            .size = size,
+                            .patience = options.connect_timeout,
+                            .address = master,
+                            .transports = options.transports.empty()
+                                              ? "every transport"
+                                              : "only " + absl::StrJoin(options.transports, ", ")};
+  WEFT_ASSIGN_OR_RETURN(const OwnHost own, FindOwnHost(place, options.connect_timeout));
+  const int neighbours = RanksOnOwnCpus(place, AffinityOf(), AffinityOf(getppid()));
+  comm::HostOptions host_options{
+      .listen = absl::StrCat(own.listen, ":", rank == 0 ? address.port : 0),
+      .settings = access.settings,
+      .spin = UsableCores() >= 2 * neighbours,
+      .patience = PatienceFor(neighbours),
+      .token = access.token};
   if (rank > 0) {
-    WEFT_ASSIGN_OR_RETURN(const std::string own_host, OwnHostTowards(address));
-    host_options.listen = own_host + ":0";
     host_options.on_invited = std::bind_front(&Seat::Take, seat);
     WEFT_ASSIGN_OR_RETURN(auto host, comm::Host::Create(std::move(host_options)));
+    registration.address = own.AddressOf(host->address());
     return Caller(registration, master, options, seat).Join(std::move(host));
   }
 
@@ -193,20 +183,23 @@ absl::StatusOr<Group> Join(int rank, int size, const std::string& master,
 
 absl::StatusOr<Group> JoinGroup(int rank, int size, const std::string& master,
                                 const GroupOptions& options) {
-  return Join(rank, size, master, options, /*launchers_token=*/nullptr);
+  WEFT_ASSIGN_OR_RETURN(const HostPort address, ParseAddress(master));
+  return Join({.rank = rank, .size = size, .master = address}, options,
+              /*launchers_token=*/nullptr);
 }
 
 absl::StatusOr<Group> JoinGroupFromEnv(const GroupOptions& options) {
-  WEFT_ASSIGN_OR_RETURN(const int size, ReadNumber("WORLD_SIZE", 1, kMaxRanks));
-  WEFT_ASSIGN_OR_RETURN(const int rank, ReadNumber("RANK", 0, size - 1));
-  WEFT_ASSIGN_OR_RETURN(std::string host, ReadVariable("MASTER_ADDR"));
-  WEFT_ASSIGN_OR_RETURN(const int port, ReadNumber("MASTER_PORT", 1, UINT16_MAX));
-  if (std::ranges::count(host, ':') == 1) {
-    return InvalidArgument("MASTER_ADDR is \"", host, "\", but the port belongs in MASTER_PORT");
+  WEFT_ASSIGN_OR_RETURN(const Placement place, FindPlacement());
+  return JoinLaunchedGroup(place, options);
+}
+
+absl::StatusOr<Group> JoinLaunchedGroup(const Placement& place, const GroupOptions& options) {
+  absl::StatusOr<Group> group = Join(place, options, std::getenv(kLaunchTokenVariable));
+  const absl::Status& status = group.status();
+  if (place.advice.empty() || !(absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status))) {
+    return group;
   }
-  if (absl::StrContains(host, ':') && !host.starts_with('[')) host = absl::StrCat("[", host, "]");
-  return Join(rank, size, absl::StrCat(host, ":", port), options,
-              std::getenv(kLaunchTokenVariable));
+  return absl::Status(status.code(), absl::StrCat(status.message(), " (", place.advice, ")"));
 }
 
 }  // namespace weft::internal

@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "core/session/group.h"
+#include "core/session/launcher/placement.h"
 
 namespace weft::internal {
 
@@ -14,6 +15,9 @@ namespace weft::internal {
 absl::StatusOr<Group> JoinGroup(int rank, int size, const std::string& master,
                                 const GroupOptions& options);
 absl::StatusOr<Group> JoinGroupFromEnv(const GroupOptions& options);
+
+// The same, for a Placement that has been read already.
+absl::StatusOr<Group> JoinLaunchedGroup(const Placement& place, const GroupOptions& options);
 
 }  // namespace weft::internal
 

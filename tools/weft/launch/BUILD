@@ -22,6 +22,7 @@ cc_library(
         ":port",
         "//core:tensorweft",
         "//core/session:access",
+        "//core/session/launcher",
         "//tools/weft:interrupt",
     ],
 )

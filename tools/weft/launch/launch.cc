@@ -12,6 +12,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "core/session/access.h"
+#include "core/session/launcher/placement.h"
 #include "core/tensorweft.h"
 #include "tools/weft/launch/port.h"
 #include "tools/weft/launch/ranks.h"
@@ -80,6 +81,7 @@ int Watch(Ranks& ranks, const sigset_t& signals, absl::Duration timeout,
 absl::Status Supervise(int count, const std::vector<std::string>& command,
                        const sigset_t& signals) {
   WEFT_ASSIGN_OR_RETURN(const ReservedPort port, ReservedPort::OnLoopback());
+  for (const char* name : internal::kOuterJobVariables) unsetenv(name);
   setenv("WORLD_SIZE", absl::StrCat(count).c_str(), 1);
   setenv("LOCAL_WORLD_SIZE", absl::StrCat(count).c_str(), 1);
   setenv("MASTER_ADDR", "127.0.0.1", 1);
