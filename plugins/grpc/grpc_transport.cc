@@ -4,7 +4,10 @@
 // offers, nor offers behind tensors. The host that dialled opens all three. It opens
 // the last two once its twin has sent it a nonce, with a proof of the pair's secret for each.
 
+#include <fcntl.h>
+
 #include <algorithm>
+#include <charconv>
 #include <chrono>
 #include <memory>
 #include <mutex>
@@ -250,11 +253,28 @@ class GrpcTransport final : public Transport, Bootstrap, Link {
   std::vector<ExpectedStream> expected_;
 };
 
+// The ABI has no call for "I am draining", so a worker lends a descriptor that becomes readable.
+Status OpenDraining(Environment& environment, Descriptor* draining) {
+  const std::optional<std::string> text = environment.Setting("drain_fd");
+  if (!text) return {};
+  const char* const end = text->data() + text->size();
+  int number = -1;
+  if (std::from_chars(text->data(), end, number).ptr == end) {
+    *draining = Descriptor(fcntl(number, F_DUPFD_CLOEXEC, 0));
+  }
+  if (draining->is_open()) return {};
+  return {Code::kInvalidArgument,
+          "grpc.drain_fd must be the number of an open descriptor, not \"" + *text + "\""};
+}
+
 Status Create(Environment& environment, std::unique_ptr<Transport>* transport) {
   std::shared_ptr<const TlsIdentity> tls;
   if (Status status = TlsIdentity::Load(environment, &tls); !status.ok()) return status;
+  Descriptor draining;
+  if (Status status = OpenDraining(environment, &draining); !status.ok()) return status;
   std::unique_ptr<Network> network;
-  if (Status status = Network::Create(std::move(tls), &network); !status.ok()) return status;
+  if (Status status = Network::Create(std::move(tls), std::move(draining), &network); !status.ok())
+    return status;
   *transport = std::make_unique<GrpcTransport>(environment, std::move(network));
   return {};
 }

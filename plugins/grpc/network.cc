@@ -21,6 +21,7 @@
 #include "core/transport/sdk/drain.h"
 #include "plugins/grpc/call_stream.h"
 #include "plugins/grpc/credentials.h"
+#include "plugins/grpc/health_check.h"
 #include "plugins/grpc/strangers.h"
 #include "plugins/grpc/tls_probe.h"
 
@@ -139,8 +140,9 @@ class AcceptedStream final : public CallStream<grpc::ServerGenericBidiReactor> {
 
 class GrpcNetwork final : public Network, grpc::CallbackGenericService {
  public:
-  GrpcNetwork(std::shared_ptr<SocketLoop> loop, std::shared_ptr<const TlsIdentity> tls)
-      : loop_(std::move(loop)), tls_(std::move(tls)) {}
+  GrpcNetwork(std::shared_ptr<SocketLoop> loop, std::shared_ptr<const TlsIdentity> tls,
+              Descriptor draining)
+      : loop_(std::move(loop)), tls_(std::move(tls)), draining_(std::move(draining)) {}
 
   Status Listen(HostPort* address, std::function<void(Arrival)> on_arrival) override {
     if (Status status = tls_ ? tls_->CheckForListening() : Status(); !status.ok()) return status;
@@ -212,9 +214,27 @@ class GrpcNetwork final : public Network, grpc::CallbackGenericService {
     if (descriptor < 0 || !intake_->AcceptConnectedFd(descriptor).ok()) socket->Shutdown();
   }
 
+  bool IsDraining() const {
+    pollfd descriptor = {draining_.get(), POLLIN};
+    return poll(&descriptor, 1, 0) > 0;
+  }
+
+  // The caller stays a stranger, and the host never hears of it. Watch is refused, as the protocol
+  // allows: it would let a stranger keep a call for ever.
+  grpc::ServerGenericBidiReactor* AnswerHealth(grpc::GenericCallbackServerContext* context,
+                                               const std::string& remote_address) {
+    if (context->method() != HealthCheck::kMethod || !strangers_.Renew(remote_address)) {
+      return CallbackGenericService::CreateReactor(context);
+    }
+    return new HealthCheck(!IsDraining());
+  }
+
   grpc::ServerGenericBidiReactor* CreateReactor(
       grpc::GenericCallbackServerContext* context) override {
     const std::string remote_address = RemoteAddress(context->peer());
+    if (context->method().starts_with(HealthCheck::kService)) {
+      return AnswerHealth(context, remote_address);
+    }
     std::unique_lock lock(mutex_);
     std::shared_ptr<TcpSocket> claimed = strangers_.Claim(remote_address);
     std::shared_ptr<Drain> alive = alive_;
@@ -238,6 +258,7 @@ class GrpcNetwork final : public Network, grpc::CallbackGenericService {
 
   const std::shared_ptr<SocketLoop> loop_;
   const std::shared_ptr<const TlsIdentity> tls_;
+  const Descriptor draining_;
   Strangers strangers_{*loop_, {}};
   std::function<void(Arrival)> on_arrival_;
   std::unique_ptr<grpc::experimental::PassiveListener> intake_;
@@ -249,7 +270,8 @@ class GrpcNetwork final : public Network, grpc::CallbackGenericService {
 
 }  // namespace
 
-Status Network::Create(std::shared_ptr<const TlsIdentity> tls, std::unique_ptr<Network>* network) {
+Status Network::Create(std::shared_ptr<const TlsIdentity> tls, Descriptor draining,
+                       std::unique_ptr<Network>* network) {
   // A forked child has none of gRPC's threads, and shares its epoll set, through which it would
   // hand the parent its own pointers.
   if (engine_process != 0 && engine_process != getpid()) {
@@ -259,7 +281,7 @@ Status Network::Create(std::shared_ptr<const TlsIdentity> tls, std::unique_ptr<N
   }
   std::shared_ptr<SocketLoop> loop;
   if (Status status = SocketLoop::Create(&loop); !status.ok()) return status;
-  *network = std::make_unique<GrpcNetwork>(std::move(loop), std::move(tls));
+  *network = std::make_unique<GrpcNetwork>(std::move(loop), std::move(tls), std::move(draining));
   return {};
 }
 

@@ -9,13 +9,14 @@
 #include "plugins/grpc/socket_loop.h"
 #include "plugins/grpc/stream.h"
 #include "plugins/grpc/tls_identity.h"
+#include "plugins/support/system.h"
 #include "plugins/support/tcp_socket.h"
 
 namespace weft::plugin::rpc {
 
 enum class StreamKind { kControl, kLink, kBulk };
 
-// Opens and accepts streams.
+// Opens and accepts streams, and answers health checks.
 //
 // It makes the TCP connections itself and hands them to gRPC. Cancelling a call does not take back
 // bytes that gRPC is writing to a peer that has stopped reading; only breaking the connection does,
@@ -33,8 +34,10 @@ class Network {
   };
   using OpenCallback = Callback<Status, std::shared_ptr<Stream>>;
 
-  // Without `tls`, every stream is in plain text.
-  static Status Create(std::shared_ptr<const TlsIdentity> tls, std::unique_ptr<Network>* network);
+  // Without `tls`, every stream is in plain text. Health checks say NOT_SERVING once `draining`,
+  // which need not be open, is readable.
+  static Status Create(std::shared_ptr<const TlsIdentity> tls, Descriptor draining,
+                       std::unique_ptr<Network>* network);
   virtual ~Network() = default;
 
   // Sets the port of `address` if that is 0. Call it at most once.

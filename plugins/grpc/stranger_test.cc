@@ -29,14 +29,15 @@ class RawCall : public Caller {
   RawCall(const std::string& address, const std::string& method,
           const std::string& encoding = "identity")
       : Caller(address) {
-    const std::pair<std::string, std::string> fields[] = {{":method", "POST"},
-                                                          {":scheme", "http"},
-                                                          {":path", "/weft.v1.Transport/" + method},
-                                                          {":authority", "weft"},
-                                                          {"te", "trailers"},
-                                                          {"content-type", "application/grpc"},
-                                                          {"weft-secret-bin", ""},
-                                                          {"grpc-encoding", encoding}};
+    const std::pair<std::string, std::string> fields[] = {
+        {":method", "POST"},
+        {":scheme", "http"},
+        {":path", method.starts_with('/') ? method : "/weft.v1.Transport/" + method},
+        {":authority", "weft"},
+        {"te", "trailers"},
+        {"content-type", "application/grpc"},
+        {"weft-secret-bin", ""},
+        {"grpc-encoding", encoding}};
     std::string headers;
     for (const auto& [name, value] : fields) {
       headers.append(1, '\0').append(1, static_cast<char>(name.size())).append(name);
@@ -160,6 +161,26 @@ TEST_F(GrpcStrangerTest, UnfinishedMessagesShareOneBudgetThatSparesAdmittedPeers
   ExpectServing();
 }
 
+// tools/weft/metrics/acceptance checks the answers, with real clients.
+TEST_F(GrpcStrangerTest, AnUnfinishedHealthCheckReachesNoHostAndDelaysNoShutdown) {
+  std::unique_ptr<TestHost> host = NewHost();
+  const std::string address = host->Listen("127.0.0.1:0").value();
+  const RawCall check(address, "/grpc.health.v1.Health/Check");
+  check.BeginMessage(kKiB, 0);
+  ASSERT_OK(client_->Dial(2, address).Wait());
+  EXPECT_EQ(host->accepted().size(), 1);
+  host.reset();
+  EXPECT_TRUE(check.IsDropped());
+}
+
+TEST(GrpcSettingsTest, DrainFdMustBeAnOpenDescriptor) {
+  for (const char* value : {"", "x", "1x", "-1", "1000000000", "99999999999"}) {
+    EXPECT_FAILS(
+        TestHost::Create(*TransportRegistry::Default(), "grpc", {{"drain_fd", value}}).status(),
+        "an open descriptor");
+  }
+}
+
 class StrangersTest : public ::testing::Test {
  protected:
   StrangersTest() {
@@ -192,6 +213,15 @@ TEST_F(StrangersTest, TheMachineWithTheMostLosesItsOldest) {
   EXPECT_EQ(strangers_->Claim("b:9"), nullptr);
   for (const char* name : {"a:1", "b:2", "c:1"}) EXPECT_NE(strangers_->Claim(name), nullptr);
   EXPECT_EQ(strangers_->Claim("a:1"), nullptr) << "a second call";
+}
+
+TEST_F(StrangersTest, OnlyAnUnclaimedConnectionIsRenewed) {
+  strangers_.emplace(*loop_, Strangers::Limits{.patience = std::chrono::hours(1)});
+  const Caller caller = Add("a:1");
+  EXPECT_FALSE(strangers_->Renew("b:1"));
+  EXPECT_TRUE(strangers_->Renew("a:1"));
+  EXPECT_NE(strangers_->Claim("a:1"), nullptr);
+  EXPECT_FALSE(strangers_->Renew("a:1"));
 }
 
 TEST_F(StrangersTest, OneThatBeginsNoCallIsDroppedInTime) {

@@ -50,6 +50,14 @@ bool Strangers::Add(const std::string& address, std::shared_ptr<TcpSocket> socke
   return true;
 }
 
+bool Strangers::Renew(const std::string& address) {
+  const std::lock_guard lock(mutex_);
+  const auto found = callers_.find(address);
+  if (found == callers_.end() || found->second.claimed) return false;
+  found->second.patient_since = Clock::now();
+  return true;
+}
+
 std::shared_ptr<TcpSocket> Strangers::Claim(const std::string& address) {
   const std::lock_guard lock(mutex_);
   const auto found = callers_.find(address);
@@ -100,7 +108,7 @@ void Strangers::Inspect() {
     if (HasEnded(*caller.socket)) {
       // A call's last words may have yet to be read.
       caller.claimed ? void(callers_.erase(entry)) : Drop(entry);
-    } else if (!caller.claimed && now - caller.arrival > limits_.patience) {
+    } else if (!caller.claimed && now - caller.patient_since > limits_.patience) {
       Drop(entry);
     } else {
       total += by_bytes.emplace(BytesReceived(*caller.socket), entry)->first;

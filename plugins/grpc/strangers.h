@@ -37,6 +37,9 @@ class Strangers {
 
   // False after Close.
   bool Add(const std::string& address, std::shared_ptr<TcpSocket> socket);
+  // For a health check, which leaves the connection unclaimed: starts its patience afresh, so that
+  // it is not cut under a prober that keeps it. False if it was claimed or dropped.
+  bool Renew(const std::string& address);
   // For the connection's first call. Null for a second, or if the connection was dropped.
   std::shared_ptr<TcpSocket> Claim(const std::string& address);
   // The caller is a stranger no longer.
@@ -49,6 +52,7 @@ class Strangers {
   struct Caller {
     std::shared_ptr<TcpSocket> socket;
     Clock::time_point arrival;
+    Clock::time_point patient_since = arrival;
     bool claimed = false;
   };
   using Callers = std::map<std::string, Caller>;
