@@ -30,3 +30,7 @@ python_repository(name = "python")
 load("//third_party:cuda.bzl", "cuda_toolkit")
 
 cuda_toolkit(name = "cuda")
+
+load("//third_party:prometheus.bzl", "prometheus_repository")
+
+prometheus_repository(name = "prometheus")

@@ -6,6 +6,7 @@ filegroup(
     data = [
         "//plugins/gdr:plugin",
         "//plugins/grpc:plugin",
+        "//plugins/metrics:plugin",
         "//plugins/shm:plugin",
         "//plugins/tcp:plugin",
     ] + if_cuda(["//plugins/cuda:plugin"]) + if_nccl(["//plugins/nccl:plugin"]),

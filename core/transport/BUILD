@@ -11,6 +11,10 @@ cc_library(
         "shared_object.h",
     ],
     linkopts = ["-ldl"],
+    visibility = [
+        "//core:__subpackages__",
+        "//tools/weft:__subpackages__",
+    ],
     deps = ["//core/base:status"],
 )
 

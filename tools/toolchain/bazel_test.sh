@@ -60,7 +60,7 @@ test_installs_once_and_passes_arguments_on() {
   cp "$installer" bin/micromamba
   tools/bazel version >out
   tools/bazel run //x -- 'two words' '' >out 2>err
-  expect_installs 2
+  expect_installs 3
   expect_in "$CALLS" "--override-channels --channel conda-forge bazel="
   expect_in "$CALLS" "=threadpool* "
   [[ $(<out) == "<$HOME/.cache/tensorweft/env/build-"*"><run><//x><--><two words><>" ]] ||
@@ -81,10 +81,10 @@ test_prefers_micromamba_to_mamba_to_conda() {
 downloads_with() {
   need_downloader "$1"
   tools/bazel version
-  expect_installs 2
+  expect_installs 3
   # Later installs use the same copy.
   WEFT_MICROMAMBA_URL=http://127.0.0.1:$port/missing tools/toolchain/run lint bash -c :
-  expect_installs 3
+  expect_installs 4
 }
 test_downloads_with_curl() { downloads_with curl; }
 test_downloads_with_wget() { downloads_with wget; }
@@ -110,7 +110,7 @@ test_starts_again_after_a_failed_or_killed_install() {
   DURING_INSTALL='exit 1' expect_error "could not install"
   DURING_INSTALL="kill -KILL \$PPID \$\$" expect_error "Installing"
   tools/bazel version
-  expect_installs 4
+  expect_installs 5
 }
 
 test_concurrent_first_runs_install_once() {
@@ -121,7 +121,7 @@ test_concurrent_first_runs_install_once() {
     pids+=($!)
   done
   for pid in "${pids[@]}"; do wait "$pid"; done
-  expect_installs 2
+  expect_installs 3
 }
 
 test_a_new_pin_reinstalls_and_a_new_comment_does_not() {
@@ -130,10 +130,10 @@ test_a_new_pin_reinstalls_and_a_new_comment_does_not() {
   tools/bazel version
   echo "# A comment." >>tools/toolchain/build.yml
   tools/bazel version
-  expect_installs 2
+  expect_installs 3
   echo "  - extra=1.0" >>tools/toolchain/build.yml
   tools/bazel version
-  expect_installs 3
+  expect_installs 4
   expect_in "$CALLS" " extra=1.0"
 }
 
