@@ -1,7 +1,6 @@
 """The PEP 517 build back end, through which pip builds the package with Bazel."""
 
 import os
-import re
 import sys
 import tarfile
 import tempfile
@@ -11,7 +10,7 @@ from io import BytesIO
 from pathlib import Path
 
 from tools.packaging import notices, relocate, workspace
-from tools.packaging.workspace import ROOT, PackagingError
+from tools.packaging.workspace import ROOT, version
 
 _NAME = "tensorweft"
 _COMMAND_MODULE = "_tensorweft_command"
@@ -55,17 +54,17 @@ def build_sdist(sdist_directory: str, config_settings: _Settings = None) -> str:
 
 def pack_wheel(package: Path, destination: Path) -> Path:
     """Makes a wheel in the folder `destination` from what //python:package laid out."""
-    toolchain = workspace.toolchain()
+    toolchain, others = workspace.toolchain(), [workspace.environment("prometheus")]
     with tempfile.TemporaryDirectory(prefix="tensorweft-") as scratch:
         tree, packed = Path(scratch, "tree"), Path(scratch, "packed")
         for file in package.rglob("*"):
             if file.is_file():
                 relocate.copy(file, tree / file.relative_to(package))
         relocate.copy(Path(__file__).with_name("command.py"), tree / f"{_COMMAND_MODULE}.py")
-        relocated = relocate.relocate(tree / _NAME, toolchain)
+        relocated = relocate.relocate(tree / _NAME, toolchain, other_prefixes=others)
 
         dist_info = _write_dist_info(tree)
-        notices.write(dist_info / "licenses", toolchain, relocated.libraries)
+        notices.write(dist_info / "licenses", toolchain, relocated.libraries, other_prefixes=others)
         (dist_info / "WHEEL").write_text(
             f"Wheel-Version: 1.0\nGenerator: {__name__}\nRoot-Is-Purelib: false\n"
             f"Tag: {_tag(relocated.glibc)}\n"
@@ -75,14 +74,6 @@ def pack_wheel(package: Path, destination: Path) -> Path:
         (wheel,) = packed.iterdir()
         relocate.copy(wheel, destination / wheel.name)
         return destination / wheel.name
-
-
-def version() -> str:
-    header = ROOT / "core/tensorweft.h"
-    found = re.search(r'kVersion\[\] = "(.+)"', header.read_text(encoding="utf-8"))
-    if found is None:
-        raise PackagingError(f"{header} does not define kVersion")
-    return found[1]
 
 
 def _stem() -> str:

@@ -15,7 +15,7 @@ _WORD = Struct("<I")
 _SYMBOL_SIZE, _SYMBOL_INFO = 24, 4
 
 _SHT_DYNAMIC, _SHT_DYNSYM, _SHT_VERDEF, _SHT_VERNEED = 6, 11, 0x6FFFFFFD, 0x6FFFFFFE
-_DT_NULL, _DT_NEEDED, _DT_RPATH, _DT_RUNPATH = 0, 1, 15, 29
+_DT_NULL, _DT_NEEDED, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 0, 1, 14, 15, 29
 _STB_WEAK, _STB_GNU_UNIQUE = 2, 10
 
 
@@ -62,6 +62,10 @@ class Elf:
             _Section(*_SECTION.unpack_from(data, table + index * _SECTION.size))
             for index in range(count)
         ]
+
+    def soname(self) -> str:
+        """Empty if it has none."""
+        return "".join(self._dynamic_strings(_DT_SONAME))
 
     def needed(self) -> list[str]:
         return self._dynamic_strings(_DT_NEEDED)

@@ -3,7 +3,7 @@
 import json
 import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,8 @@ from tools.packaging.workspace import PackagingError
 INDEX = "THIRD-PARTY.txt"
 # These are compiled into our own files, so no library leads to them.
 COMPILED_IN = ("dlpack", "eigen", "nanobind", "nlohmann_json", "rdma-core")
+# Code that is compiled into a package, and whose licence is only the first comment of a header.
+_EMBEDDED = {"prometheus-cpp": ("CivetWeb", "include/prometheus/civetweb.h")}
 
 _INTRODUCTION = """\
 Tensorweft is distributed with code from these conda-forge packages. Each one's licence is in the
@@ -26,16 +28,22 @@ def write(
     toolchain: Path,
     libraries: Iterable[Path],
     compiled_in: Iterable[str] = COMPILED_IN,
+    other_prefixes: Sequence[Path] = (),
 ) -> None:
     """Fills `folder` with an index, and a folder of licences for each package."""
-    packages = {}
-    for file in (toolchain / "conda-meta").glob("*.json"):
-        package = json.loads(file.read_text(encoding="utf-8"))
-        packages[package["name"]] = package
-    owners = {file: name for name, package in packages.items() for file in package["files"]}
+    packages: dict[str, dict[str, Any]] = {}
+    for prefix in (toolchain, *other_prefixes):
+        for file in (prefix / "conda-meta").glob("*.json"):
+            package = json.loads(file.read_text(encoding="utf-8"))
+            packages.setdefault(package["name"], package | {"prefix": prefix.resolve()})
+    owners = {
+        f"{package['prefix']}/{file}": name
+        for name, package in packages.items()
+        for file in package["files"]
+    }
     names = set(compiled_in)
     for library in libraries:
-        owner = owners.get(str(library.relative_to(toolchain.resolve())))
+        owner = owners.get(str(library))
         if owner is None:
             raise PackagingError(f"no package owns {library}, so its licence is unknown")
         names.add(owner)
@@ -44,23 +52,29 @@ def write(
     for name in sorted(names):
         package = packages[name]
         line = f"{name} {package['version']} (build {package['build']}): {package['license']}"
-        if not _copy_texts(package, toolchain, folder / name):
+        if not _copy_texts(package, folder / name):
             # Not an error, since it does no harm to someone who only installs.
             print(
                 f"warning: the licence of {name} has left the installer's package cache. Before "
-                f"you distribute this build, delete {toolchain} and build again.",
+                f"you distribute this build, delete {package['prefix']} and build again.",
                 file=sys.stderr,
             )
             line += " (its text is missing)"
+        if name in _EMBEDDED:
+            part, header = _EMBEDDED[name]
+            comment = (package["prefix"] / header).read_text(encoding="utf-8").partition("*/")[0]
+            (folder / name).mkdir(parents=True, exist_ok=True)
+            (folder / name / f"{part}.txt").write_text(f"{comment}*/\n", encoding="utf-8")
+            line += f"; it includes {part}"
         lines.append(line + "\n")
     folder.mkdir(parents=True, exist_ok=True)
     (folder / INDEX).write_text(_INTRODUCTION + "".join(lines), encoding="utf-8")
 
 
-def _copy_texts(package: dict[str, Any], toolchain: Path, destination: Path) -> bool:
+def _copy_texts(package: dict[str, Any], destination: Path) -> bool:
     """Most packages keep their licence in the installer's cache, and a few install it."""
     texts = {
-        Path(Path(file).name): toolchain / file
+        Path(Path(file).name): package["prefix"] / file
         for file in package["files"]
         if file.startswith("share/licenses/")
     }

@@ -139,6 +139,36 @@ def test_refuses_what_must_not_be_shipped(tools, tmp_path, name):
         relocate.relocate(tmp_path / "copied", tools.prefix)
 
 
+def test_takes_from_another_prefix_only_what_the_toolchain_lacks(tools, tmp_path):
+    other = Toolchain(tmp_path / "other")
+    other.counter(step=100)
+    user = other.library(other.lib / "libuser.so", USER, "-l:libcounter.so.1")
+    plugin = 'extern "C" int use(); extern "C" int call() { return use(); }'
+    other.library(tmp_path / "tree/plugin.so", plugin, "-luser")
+    counter = tools.counter(step=1)
+    result = relocate.relocate(tmp_path / "tree", tools.prefix, other_prefixes=[other.prefix])
+    assert result.libraries == [user, counter]
+    for file in relocate.find_binaries(tmp_path / "tree"):
+        assert bytes(other.prefix) not in file.read_bytes()
+
+
+def test_a_shared_runtime_keeps_its_name_and_versions(tools, tmp_path):
+    flags = ["-DSTEP=1", '-DSETTINGS=""', f"-Wl,--version-script={tools.prefix}/versions"]
+    extra = tools.counter(step=1)
+    tools.library(tools.lib / "libstdc++.so.6", COUNTER, *flags)
+    user = tools.library(tmp_path / "tree/user.so", USER, "-xnone", tools.lib / "libstdc++.so.6")
+    relocate.relocate(
+        user.parent, tools.prefix, runtime=relocate.Runtime.SHARED, extra_libraries=[extra.name]
+    )
+    binary = elf.Elf(user.read_bytes())
+    assert "libstdc++.so.6" in binary.needed()
+    assert "GLIBCXX_3.4" in binary.needed_versions()
+    assert binary.search_path() == ["$ORIGIN/lib", "$ORIGIN/lib/runtime"]
+    runtime = elf.Elf((user.parent / "lib/runtime/libstdc++.so.6").read_bytes())
+    assert runtime.soname() == "libstdc++.so.6"
+    assert len(list(user.parent.glob("lib/libcounter-weft-*"))) == 1
+
+
 def test_names_a_library_that_is_missing(tools, tmp_path):
     counter = tools.counter(step=1)
     tools.library(tmp_path / "tree/user.so", USER, "-l:libcounter.so.1")

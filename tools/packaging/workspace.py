@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shlex
 import subprocess
 import tarfile
@@ -28,15 +29,29 @@ def run(*command: str | Path, env: Mapping[str, str] | None = None) -> str:
     return result.stdout.strip()
 
 
+def version() -> str:
+    header = ROOT / "core/tensorweft.h"
+    found = re.search(r'kVersion\[\] = "(.+)"', header.read_text(encoding="utf-8"))
+    if found is None:
+        raise PackagingError(f"{header} does not define kVersion")
+    return found[1]
+
+
 def without_owner(entry: tarfile.TarInfo) -> tarfile.TarInfo:
     """A filter for `TarFile.add`, so that root does not unpack files for the builder's user ID."""
     entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
     return entry
 
 
+def environment(name: str) -> Path:
+    """The prefix of one of tools/toolchain's environments, which is installed if need be."""
+    script = 'source tools/toolchain/environment.sh; weft_environment "$1"'
+    return Path(run("bash", "-c", script, "bash", name))
+
+
 def toolchain() -> Path:
-    """The prefix of the environment that Bazel builds with, which is installed if need be."""
-    return Path(run("bash", "-c", "source tools/toolchain/environment.sh; weft_environment build"))
+    """The prefix of the environment that Bazel builds with."""
+    return environment("build")
 
 
 def build(targets: Sequence[str]) -> Path:

@@ -1,6 +1,10 @@
-"""Ends the run with the line that CI counts."""
+"""Adds an option, and ends the run with the line that CI counts."""
 
 import pytest
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--archive", help="check this C++ archive, and build none")
 
 
 def pytest_unconfigure(config: pytest.Config) -> None:

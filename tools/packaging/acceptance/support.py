@@ -4,12 +4,13 @@ import functools
 import os
 import shlex
 import subprocess
+import urllib.request
 from collections.abc import Mapping
 from pathlib import Path
 
 import pytest
 
-from tools.packaging import elf, notices, relocate, workspace
+from tools.packaging import elf, notices, relocate
 from tools.packaging.workspace import ROOT
 
 CACHE = Path(os.environ["WEFT_CACHE_DIR"])
@@ -46,14 +47,14 @@ def run(
 
 
 @functools.cache
-def _why_cannot_hide() -> str:
+def why_cannot_hide() -> str:
     result = subprocess.run([*_WITHOUT_SOURCES, "true"], capture_output=True, check=False)
     return "" if result.returncode == 0 else result.stderr.decode() or "unshare failed"
 
 
 def run_without_sources(*command: str | Path, env: Mapping[str, str] | None = None) -> str:
     """Like `run`, in a mount namespace where the checkout and the toolchain are empty folders."""
-    if reason := _why_cannot_hide():
+    if reason := why_cannot_hide():
         pytest.skip(f"this machine allows no mount namespace: {reason}")
     return run(*_WITHOUT_SOURCES, *command, env=env)
 
@@ -66,7 +67,7 @@ def require_self_contained(folder: Path) -> None:
     unwanted = ("libcu", "libnccl", "libnv", "libibverbs", "librdmacm", "libweft")
     assert [name for name in private if name.startswith(unwanted)] == []
     assert list(folder.rglob("*double*")) == []
-    toolchain = os.fsencode(workspace.toolchain())
+    environments = os.fsencode(CACHE / "env")
     for file in relocate.find_binaries(folder):
         binary = elf.Elf(file.read_bytes())
         (path,) = binary.search_path()
@@ -74,7 +75,28 @@ def require_self_contained(folder: Path) -> None:
         assert (file.parent / path.removeprefix("$ORIGIN/")).resolve() == libraries.resolve(), file
         assert set(binary.needed()) <= private | relocate.SYSTEM_LIBRARIES, file
         assert binary.weaken_unique_symbols() == 0, file
-        assert binary.data.find(toolchain) == -1, file
+        assert binary.data.find(environments) == -1, file
+
+
+def require_metrics(weft: Path, licences: Path) -> None:
+    """A worker serves its metrics, whose module has libraries from a second environment."""
+    command = [weft, "worker", "--listen", "127.0.0.1:0", "--metrics", "127.0.0.1:0"]
+    with subprocess.Popen(
+        [*_WITHOUT_SOURCES, "timeout", "120", *command],
+        env={"PATH": "/usr/bin:/bin"},
+        cwd="/",
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as worker:
+        try:
+            assert worker.stdout is not None
+            url = next(line.split()[-1] for line in worker.stdout if line.startswith("metrics on "))
+            direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            with direct.open(url, timeout=60) as response:
+                assert b"\nweft_" in response.read()
+        finally:
+            worker.terminate()
+    assert "Civetweb developers" in (licences / "prometheus-cpp/CivetWeb.txt").read_text()
 
 
 def require_licences(folder: Path) -> None:

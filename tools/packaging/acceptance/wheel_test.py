@@ -156,11 +156,17 @@ def test_has_every_plugin(installed):
         assert file.parent == installed.package / "plugins"
         # It may lack its hardware, but it must load.
         run(installed.python, "-c", "import ctypes, sys; ctypes.CDLL(sys.argv[1])", file)
-    assert len(list((installed.package / "plugins").iterdir())) == len(expected)
+    # The other is the metrics' module.
+    assert len(list((installed.package / "plugins").iterdir())) == len(expected) + 1
+
+
+def test_serves_metrics(installed):
+    (licences,) = installed.package.parent.glob("tensorweft-*.dist-info/licenses")
+    support.require_metrics(installed.weft, licences)
 
 
 def test_the_command_passes_on_its_version_and_exit_status(installed):
-    assert run(installed.weft, "--version") == f"weft {backend.version()}\n"
+    assert run(installed.weft, "--version") == f"weft {workspace.version()}\n"
     assert "absent.onnx" in run(installed.weft, "run", "absent.onnx", status=2)
 
 
@@ -196,7 +202,7 @@ def test_exchanges_tensors_with_torch(installed, peers):
 
 def test_installs_from_a_folder(fresh):
     run("tar", "xf", fresh.folder / backend.build_sdist(str(fresh.folder)), "-C", fresh.folder)
-    source = fresh.folder / f"tensorweft-{backend.version()}"
+    source = fresh.folder / f"tensorweft-{workspace.version()}"
 
     def listing():
         return {path for path in source.rglob("*") if "__pycache__" not in path.parts}
