@@ -54,13 +54,6 @@ cc_library(
 )
 
 cc_library(
-    name = "trace",
-    srcs = ["trace.cc"],
-    hdrs = ["trace.h"],
-    deps = ["@conda//:abseil"],
-)
-
-cc_library(
     name = "glob",
     hdrs = ["glob.h"],
 )
@@ -102,7 +95,7 @@ cc_library(
     visibility = [
         "//core:__subpackages__",
         "//plugins/cuda:__subpackages__",
-        "//tools/weft/doctor:__pkg__",
+        "//tools/weft:__subpackages__",
     ],
     deps = [
         "@conda//:abseil",

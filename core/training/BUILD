@@ -80,10 +80,10 @@ cc_library(
     ],
     deps = [
         ":trainer_testing",
-        "//core/base:trace",
         "//core/comm:fragile_transport",
         "//core/kernels/training:ops",
         "//core/session/tests:cluster_fixture",
+        "//core/session/tracing",
     ],
     alwayslink = True,
 )

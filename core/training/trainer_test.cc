@@ -5,9 +5,10 @@
 #include <numeric>
 #include <set>
 #include <thread>
+#include <tuple>
 
-#include "core/base/trace.h"
 #include "core/session/tests/cluster_fixture.h"
+#include "core/session/tracing/tracer.h"
 #include "core/training/trainer_testing.h"
 
 namespace weft::testing {
@@ -292,22 +293,27 @@ TEST_P(TrainerTest, ASteadyStepAllocatesNothingAndLeavesNothing) {
 }
 
 TEST_P(TrainerTest, AnAllReduceStartsBeforeTheBackwardPassEnds) {
+  const Cluster cluster = MakeCluster(2);
   ASSERT_OK_AND_ASSIGN(
       const Trainer trainer,
-      Trainer::Create(Chain({64, 64, 64, 64}, 3), MakeCluster(2),
+      Trainer::Create(Chain({64, 64, 64, 64}, 3), cluster,
                       {.session = {.replicas = 2}, .loss = Loss::kMse, .bucket_bytes = 1024}));
   const Tensor x = Noise({8, 64}, 0);
-  const TraceRecorder recorder;
+  tracing::Tracer tracer(cluster);
   ASSERT_OK(trainer.Step({{"x", x}}, x));
-  const std::vector<TraceSpan> spans = recorder.spans();
+  const tracing::Timeline timeline = tracer.Finish();
 
-  std::set<uint64_t> backward_passes;
-  for (const TraceSpan& reduce : spans) {
-    if (!reduce.name.ends_with("w2/replicas/AllReduce\" (AllReduce)")) continue;
-    backward_passes.insert(reduce.track);
-    const auto later_products = std::ranges::count_if(spans, [&](const TraceSpan& span) {
-      return span.track == reduce.track && span.begin > reduce.begin &&
-             (span.name.ends_with("Gemm)") || span.name.ends_with("MatMul)"));
+  using Span = tracing::Timeline::Span;
+  const auto pass_of = [](const Span& span) {
+    return std::tuple(span.member, span.step, span.lane);
+  };
+  std::set<decltype(pass_of({}))> backward_passes;
+  for (const Span& reduce : timeline.spans) {
+    if (!reduce.name.ends_with("w2/replicas/AllReduce")) continue;
+    backward_passes.insert(pass_of(reduce));
+    const auto later_products = std::ranges::count_if(timeline.spans, [&](const Span& span) {
+      return pass_of(span) == pass_of(reduce) && span.begin > reduce.begin &&
+             (span.op.ends_with("Gemm") || span.op.ends_with("MatMul"));
     });
     // Those for the two earlier layers' weights, and for the activations on the way to them.
     EXPECT_EQ(later_products, 4);

@@ -28,7 +28,7 @@ cc_binary(
     name = "libweft-device-simulated.so",
     testonly = True,
     linkshared = True,
-    visibility = ["//tools/weft/tests:__pkg__"],
+    visibility = ["//tools/weft:__subpackages__"],
     deps = [":test_device"],
 )
 
@@ -44,12 +44,14 @@ cc_library(
         "failure_test.cc",
         "random_graph_test.cc",
         "session_test.cc",
+        "tracing_test.cc",
     ],
     deps = [
         ":cluster_fixture",
         ":test_device",
         "//core/base:openmp_team",
         "//core/comm:fragile_transport",
+        "//core/session/tracing",
         "@conda//:onnx",
     ],
     alwayslink = True,
