@@ -1,6 +1,7 @@
 #include "core/session/client/load.h"
 
 #include <algorithm>
+#include <memory>
 #include <set>
 #include <string>
 #include <utility>
@@ -10,6 +11,7 @@
 #include "core/base/status.h"
 #include "core/base/units.h"
 #include "core/graph/graph_codec.h"
+#include "core/session/progress/load_progress.h"
 #include "core/session/weight_transfer.h"
 
 namespace weft::internal {
@@ -46,34 +48,68 @@ absl::StatusOr<protocol::Request> DescribeStage(uint64_t program, const Graph& s
   return request;
 }
 
-absl::StatusOr<std::set<ValueId>> WeightsToStream(const Graph& stage,
-                                                  const protocol::Reply& reply) {
-  const auto weight = [&](ValueId id) -> absl::StatusOr<const Weight*> {
-    if (id >= 0 && id < std::ssize(stage.values) && stage.values[id].weight) {
-      return &*stage.values[id].weight;
-    }
-    return absl::InternalError(absl::StrCat("a worker named value ", id, ", which is no weight"));
-  };
+uint64_t WeightBytesOf(const Graph& stage) {
+  uint64_t bytes = 0;
+  for (const Value& value : stage.values) bytes += value.weight ? value.weight->byte_size() : 0;
+  return bytes;
+}
+
+// One that nobody reads, if this thread is not watched.
+std::shared_ptr<LoadProgress> CurrentProgress() {
+  std::shared_ptr<LoadProgress> watched = LoadWatch::Current();
+  return watched != nullptr ? watched : std::make_shared<LoadProgress>();
+}
+
+absl::StatusOr<const Weight*> FindWeight(const Graph& stage, ValueId id) {
+  if (id >= 0 && id < std::ssize(stage.values) && stage.values[id].weight) {
+    return &*stage.values[id].weight;
+  }
+  return absl::InternalError(absl::StrCat("a worker named value ", id, ", which is no weight"));
+}
+
+absl::StatusOr<uint64_t> BytesToCompare(const Graph& stage, const protocol::Reply& reply) {
+  uint64_t bytes = 0;
+  for (const auto& [id, checksum] : reply.checksums()) {
+    WEFT_ASSIGN_OR_RETURN(const Weight* weight, FindWeight(stage, id));
+    bytes += weight->byte_size();
+  }
+  return bytes;
+}
+
+absl::StatusOr<std::set<ValueId>> WeightsToStream(const Graph& stage, const protocol::Reply& reply,
+                                                  LoadProgress& progress) {
   std::set<ValueId> ids;
   for (const ValueId id : reply.absent_values()) {
-    WEFT_RETURN_IF_ERROR(weight(id).status());
+    WEFT_RETURN_IF_ERROR(FindWeight(stage, id).status());
     ids.insert(id);
   }
   for (const auto& [id, theirs] : reply.checksums()) {
-    WEFT_ASSIGN_OR_RETURN(const Weight* original, weight(id));
+    WEFT_ASSIGN_OR_RETURN(const Weight* original, FindWeight(stage, id));
     WEFT_ASSIGN_OR_RETURN(const uint32_t ours, ChecksumOf(*original));
     if (ours != theirs) ids.insert(id);
+    progress.compared.done += original->byte_size();
   }
+  for (const ValueId id : ids) progress.streamed.total += stage.values[id].weight->byte_size();
   return ids;
+}
+
+// Offers run gigabytes ahead of the bytes themselves, so only a piece's release shows progress.
+Tensor CountedOnRelease(const Tensor& piece, std::shared_ptr<LoadProgress> progress) {
+  return Tensor(piece.dtype(), piece.shape(),
+                WrapStorage(piece.data(), piece.byte_size(), Storage::Access::kReadOnly,
+                            [piece, progress = std::move(progress)] {
+                              progress->streamed.done += piece.byte_size();
+                            }));
 }
 
 // A piece is mapped as it is offered, and unmapped when the worker releases it.
 absl::Status Stream(Epoch::Operation& operation, int worker, const Graph& stage,
-                    const std::set<ValueId>& ids) {
+                    const std::set<ValueId>& ids, const std::shared_ptr<LoadProgress>& progress) {
   uint64_t key = 0;
   for (const ValueId id : ids) {
     for (const Weight& piece : PiecesOf(*stage.values[id].weight)) {
       WEFT_ASSIGN_OR_RETURN(Tensor bytes, piece.Load());
+      bytes = CountedOnRelease(bytes, progress);
       WEFT_RETURN_IF_ERROR(operation.Send(worker, key++, std::move(bytes)).Await());
     }
   }
@@ -147,6 +183,10 @@ absl::Status ModelLoader::FormDeviceTeam() const {
 }
 
 absl::StatusOr<Replies> ModelLoader::Prepare() const {
+  const std::shared_ptr<LoadProgress> progress = CurrentProgress();
+  for (int worker = 0; worker < cluster_.size(); ++worker) {
+    progress->weights += WeightBytesOf(parts_.stages[worker % stage_count()]);
+  }
   WEFT_ASSIGN_OR_RETURN(Replies prepared, SendStages());
   if (in_lockstep()) WEFT_RETURN_IF_ERROR(Vote());
   return prepared;
@@ -154,10 +194,16 @@ absl::StatusOr<Replies> ModelLoader::Prepare() const {
 
 absl::StatusOr<Plan> ModelLoader::Compile(const Replies& prepared) const {
   const auto stage_of = [&](int worker) -> auto& { return parts_.stages[worker % stage_count()]; };
+  const std::shared_ptr<LoadProgress> progress = CurrentProgress();
+  for (const auto& [worker, reply] : *prepared) {
+    if (is_follower(worker)) continue;
+    WEFT_ASSIGN_OR_RETURN(const uint64_t bytes, BytesToCompare(stage_of(worker), reply));
+    progress->compared.total += bytes;
+  }
   std::vector<std::set<ValueId>> streamed(cluster_.size());
   for (const auto& [worker, reply] : *prepared) {
     if (is_follower(worker)) continue;
-    WEFT_ASSIGN_OR_RETURN(streamed[worker], WeightsToStream(stage_of(worker), reply));
+    WEFT_ASSIGN_OR_RETURN(streamed[worker], WeightsToStream(stage_of(worker), reply, *progress));
   }
   if (options_.devices.size() > 1) WEFT_RETURN_IF_ERROR(FormDeviceTeam());
 
@@ -171,7 +217,7 @@ absl::StatusOr<Plan> ModelLoader::Compile(const Replies& prepared) const {
     operation.Request(worker, std::move(request));
   }
   for (int worker = 0; worker < cluster_.size(); ++worker) {
-    absl::Status sent = Stream(operation, worker, stage_of(worker), streamed[worker]);
+    absl::Status sent = Stream(operation, worker, stage_of(worker), streamed[worker], progress);
     if (sent.ok()) continue;
     operation.Fail(std::move(sent));
     break;
