@@ -3,9 +3,10 @@
 #include <algorithm>
 
 #include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
+#include "core/session/launcher/placement.h"
 #include "core/tensorweft.h"
 #include "tools/weft/flags.h"
+#include "tools/weft/job/host_file.h"
 #include "tools/weft/text.h"
 
 namespace weft::cli {
@@ -83,11 +84,14 @@ absl::Status TakeWords(const CommandSpec& spec, std::span<const std::string_view
   return absl::OkStatus();
 }
 
-bool IsAddress(std::string_view text) {
-  const size_t colon = text.rfind(':');
-  int port = 0;
-  return colon != std::string_view::npos && colon > 0 && !absl::StrContains(text, '/') &&
-         absl::SimpleAtoi(text.substr(colon + 1), &port) && port > 0 && port <= UINT16_MAX;
+// Those that a host file lists, or that a launcher started.
+absl::Status FindWorkers(Arguments& arguments) {
+  WEFT_ASSIGN_OR_RETURN(arguments.cluster, ExpandHostFiles(arguments.cluster));
+  const bool runs = arguments.command == Command::kRun || arguments.command == Command::kTrain;
+  if (runs && arguments.local == 0 && arguments.cluster.empty()) {
+    WEFT_ASSIGN_OR_RETURN(arguments.job_ranks, internal::CountLaunchedRanks());
+  }
+  return absl::OkStatus();
 }
 
 absl::Status CheckTraining(const Arguments& arguments) {
@@ -118,6 +122,16 @@ absl::Status CheckTogether(const CommandSpec& spec, const Arguments& arguments) 
       !(arguments.train.empty() && arguments.freeze.empty())) {
     return InvalidArgument("--train and --freeze need --trainable");
   }
+  if (arguments.trainable && !arguments.svg.empty()) {
+    return InvalidArgument("--svg draws the stages, which --trainable does not plan; give one");
+  }
+  // A slip must not put a picture in the place of a model or its weights.
+  if (!arguments.svg.empty() && !absl::EndsWithIgnoreCase(arguments.svg, ".svg")) {
+    return InvalidArgument("--svg: \"", arguments.svg, "\" does not end in .svg");
+  }
+  if (spec.command == Command::kStatus && arguments.cluster.empty()) {
+    return InvalidArgument("say which workers to ask, with --cluster");
+  }
   if (spec.command == Command::kLaunch && arguments.ranks == 0) {
     return InvalidArgument("say how many ranks to start, as in `weft launch -n 2 -- python a.py`");
   }
@@ -125,15 +139,12 @@ absl::Status CheckTogether(const CommandSpec& spec, const Arguments& arguments) 
     return InvalidArgument("--local starts workers and --cluster names running ones; give one");
   }
   if (arguments.workers() % arguments.replicas != 0) {
-    return InvalidArgument("--replicas ", arguments.replicas, " does not divide ",
-                           Count(arguments.workers(), "worker"), "; give a multiple of ",
-                           arguments.replicas, " with --local or --cluster");
+    return InvalidArgument(
+        "--replicas ", arguments.replicas, " does not divide ",
+        Count(arguments.workers(), "worker"), "; give a multiple of ", arguments.replicas,
+        arguments.job_ranks > 1 ? " to the launcher" : " with --local or --cluster");
   }
   for (const std::string& address : arguments.cluster) {
-    if (!IsAddress(address)) {
-      return InvalidArgument("--cluster: \"", address,
-                             "\" is not HOST:PORT, as in 127.0.0.1:7070 or [::1]:7070");
-    }
     if (std::ranges::count(arguments.cluster, address) > 1) {
       return InvalidArgument("--cluster names ", address, " twice");
     }
@@ -161,7 +172,9 @@ std::string Overview() {
 
 }  // namespace
 
-int Arguments::workers() const { return std::max({1, local, static_cast<int>(cluster.size())}); }
+int Arguments::workers() const {
+  return std::max({job_ranks, local, static_cast<int>(cluster.size())});
+}
 
 absl::StatusOr<Arguments> ParseArguments(std::span<const std::string_view> words) {
   if (words.empty()) return InvalidArgument("no command was given; see `weft --help`");
@@ -185,6 +198,7 @@ absl::StatusOr<Arguments> ParseArguments(std::span<const std::string_view> words
     return InvalidArgument("give the command after `--`, as in `weft launch -n 2 -- python a.py`");
   }
   WEFT_RETURN_IF_ERROR(TakeWords(*spec, words.subspan(1), arguments));
+  WEFT_RETURN_IF_ERROR(FindWorkers(arguments));
   WEFT_RETURN_IF_ERROR(CheckTogether(*spec, arguments));
   return arguments;
 }

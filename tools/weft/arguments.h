@@ -24,7 +24,9 @@ enum class Command : uint8_t {
   kLaunch,
   kPlugins,
   kConformance,
-  kBench
+  kBench,
+  kStatus,
+  kDoctor
 };
 
 // A command line whose flags are each valid, and agree with one another.
@@ -42,6 +44,8 @@ struct Arguments {
   std::vector<std::string> inputs;  // "NAME=FILE" or "FILE".
   std::string output;
   int repeat = 1;
+  std::string trace;
+  std::string svg;
 
   bool trainable = false;
   std::vector<std::string> train;  // Globs.
@@ -68,6 +72,7 @@ struct Arguments {
 
   int local = 0;
   std::vector<std::string> cluster;
+  int job_ranks = 1;  // The ranks that a launcher started, if they are the workers.
   int replicas = 1;
   std::vector<std::string> transports;
   std::map<std::string, int64_t> dims;
@@ -84,6 +89,8 @@ struct Arguments {
   std::string model_root;
   bool insecure = false;
   Credentials credentials;
+  std::string metrics;          // "HOST:PORT".
+  std::optional<double> drain;  // Seconds.
 
   int ranks = 0;
   std::vector<std::string> rank_command;
@@ -97,7 +104,7 @@ struct Arguments {
   int in_flight = 0;
 };
 
-// `words` are those after the program's name. Every error is InvalidArgument.
+// `words` are those after the program's name. It reads host files, and a launcher's variables.
 absl::StatusOr<Arguments> ParseArguments(std::span<const std::string_view> words);
 
 // The text for --help. For kNone, an overview.

@@ -54,6 +54,9 @@ TEST(ArgumentsTest, SaysWhatIsWrong) {
   EXPECT_FAILS(Parse("run m --timeout nan"), "--timeout", "positive");
   EXPECT_FAILS(Parse("run m --memory-limit lots"), "--memory-limit", "lots");
   EXPECT_FAILS(Parse("run m --cluster ,"), "empty");
+  EXPECT_FAILS(Parse("plan m.onnx --svg m.onnx"), "--svg", "does not end in .svg");
+  EXPECT_FAILS(Parse("plan m --svg m.svg --trainable"), "--svg", "--trainable");
+  EXPECT_FAILS(Parse("status"), "--cluster");
   for (const char* address : {"localhost", ":1", "h:0", "h:65536", "tcp://h:1"}) {
     EXPECT_FAILS(Parse(absl::StrCat("run m --cluster ", address)), address, "HOST:PORT");
   }

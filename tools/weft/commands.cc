@@ -1,17 +1,28 @@
 #include "tools/weft/commands.h"
 
 #include <algorithm>
+#include <cstdio>
+#include <memory>
 
 #include "absl/cleanup/cleanup.h"
 #include "core/tensorweft.h"
 #include "tools/weft/bench.h"
 #include "tools/weft/cluster.h"
 #include "tools/weft/conformance.h"
+#include "tools/weft/doctor/doctor.h"
 #include "tools/weft/inputs.h"
 #include "tools/weft/interrupt.h"
+#include "tools/weft/job/host_file.h"
+#include "tools/weft/job/job.h"
 #include "tools/weft/launch/launch.h"
+#include "tools/weft/load_display.h"
+#include "tools/weft/metrics/serve.h"
+#include "tools/weft/picture/picture.h"
 #include "tools/weft/report.h"
+#include "tools/weft/status/serve.h"
+#include "tools/weft/status/status.h"
 #include "tools/weft/steps.h"
+#include "tools/weft/trace/trace_file.h"
 #include "tools/weft/train.h"
 
 namespace weft::cli {
@@ -66,15 +77,22 @@ absl::StatusOr<Job> Prepare(const Arguments& arguments) {
   return job;
 }
 
-absl::StatusOr<RunReport> RunOnCluster(const Arguments& arguments, const Job& job) {
+absl::StatusOr<Session> Load(const Arguments& arguments, const Job& job, const Cluster& cluster) {
+  const LoadDisplay display(arguments);
+  return Session::Create(job.model, cluster,
+                         {.plan = job.plan,
+                          .replicas = arguments.replicas,
+                          .load_timeout = arguments.timeout.value_or(absl::InfiniteDuration()),
+                          .device = arguments.device});
+}
+
+absl::StatusOr<RunReport> RunOnCluster(const Arguments& arguments, const Job& job,
+                                       const TraceFile& trace) {
   WEFT_ASSIGN_OR_RETURN(const Cluster cluster, OpenCluster(arguments));
   const absl::Cleanup close = [&] { cluster.Close(); };
+  const auto recording = trace.Record(cluster);
   const absl::Duration timeout = arguments.timeout.value_or(absl::InfiniteDuration());
-  WEFT_ASSIGN_OR_RETURN(const Session session, Session::Create(job.model, cluster,
-                                                               {.plan = job.plan,
-                                                                .replicas = arguments.replicas,
-                                                                .load_timeout = timeout,
-                                                                .device = arguments.device}));
+  WEFT_ASSIGN_OR_RETURN(const Session session, Load(arguments, job, cluster));
   WEFT_ASSIGN_OR_RETURN(const Steps steps, RunSteps(session, job.feeds,
                                                     {.repeat = arguments.repeat,
                                                      .workers = arguments.workers(),
@@ -95,13 +113,15 @@ absl::StatusOr<RunReport> RunOnCluster(const Arguments& arguments, const Job& jo
 
 absl::StatusOr<std::string> Run(const Arguments& arguments) {
   WEFT_ASSIGN_OR_RETURN(const Job job, Prepare(arguments));
-  WEFT_ASSIGN_OR_RETURN(RunReport report, RunOnCluster(arguments, job));
+  WEFT_ASSIGN_OR_RETURN(const TraceFile trace, TraceFile::Open(arguments));
+  WEFT_ASSIGN_OR_RETURN(RunReport report, RunOnCluster(arguments, job, trace));
   if (!arguments.output.empty()) {
     WEFT_RETURN_IF_ERROR(RunWithCleanup([&](const Cancellation& interrupted) {
       return WriteTensorFile(arguments.output, report.outputs, interrupted);
     }));
     report.saved_to = arguments.output;
   }
+  WEFT_RETURN_IF_ERROR(trace.status());
   return Render(arguments, report);
 }
 
@@ -114,12 +134,13 @@ absl::StatusOr<std::string> ShowPlan(const Arguments& arguments) {
   }
   WEFT_ASSIGN_OR_RETURN(Plan plan, job.model.MakePlan(arguments.stages(), arguments.memory_limit,
                                                       job.plan, arguments.device));
+  if (!arguments.svg.empty()) WEFT_RETURN_IF_ERROR(SavePicture(plan, arguments));
   return Render(arguments, PlanReport{std::move(plan), arguments.replicas});
 }
 
 absl::Status Serve(const Arguments& arguments) {
   WorkerOptions options;
-  if (!arguments.listen.empty()) options.listen = arguments.listen;
+  if (!arguments.listen.empty()) options.listen = WithDefaultPort(arguments.listen);
   options.insecure = arguments.insecure;
   options.credentials = arguments.credentials;
   options.model_root = arguments.model_root;
@@ -127,7 +148,15 @@ absl::Status Serve(const Arguments& arguments) {
   options.threads = arguments.threads;
   options.settings = arguments.settings;
   options.device = arguments.device;
-  return ServeWorker(std::move(options));
+  if (StartedAsLocalWorker()) return ServeWorker(std::move(options));
+  std::unique_ptr<metrics::Exporter> exporter;
+  return ServeUntilStopped(
+      std::move(options), arguments.drain, [&](Worker& worker) -> absl::Status {
+        if (arguments.metrics.empty()) return absl::OkStatus();
+        WEFT_ASSIGN_OR_RETURN(exporter, ServeMetrics(arguments.metrics, worker));
+        std::printf("metrics on %s\n", exporter->url().c_str());
+        return absl::OkStatus();
+      });
 }
 
 }  // namespace
@@ -135,6 +164,7 @@ absl::Status Serve(const Arguments& arguments) {
 absl::StatusOr<std::string> Execute(const Arguments& arguments) {
   if (arguments.version) return absl::StrCat("weft ", kVersion, "\n");
   if (!arguments.help) {
+    if (arguments.job_ranks > 1) return RunAsRank(arguments, Execute);
     switch (arguments.command) {
       case Command::kRun:
         return Run(arguments);
@@ -155,6 +185,12 @@ absl::StatusOr<std::string> Execute(const Arguments& arguments) {
         return Render(arguments, PluginReport{ListPlugins(), ListDevicePlugins()});
       case Command::kConformance:
         WEFT_RETURN_IF_ERROR(CheckConformance(arguments));
+        return "";
+      case Command::kStatus:
+        WEFT_RETURN_IF_ERROR(ShowStatus(arguments));
+        return "";
+      case Command::kDoctor:
+        WEFT_RETURN_IF_ERROR(Doctor(arguments.json));
         return "";
       case Command::kNone:
         break;

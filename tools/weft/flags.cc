@@ -27,6 +27,15 @@ constexpr Flag kDevice = {"--device", "NAME",
                           SetText<&Arguments::device>};
 constexpr Flag kSetting = {"--setting", "KEY=VALUE", "a transport's setting; may be repeated",
                            AddSetting};
+constexpr Flag kCluster = {
+    "--cluster", "HOST:PORT,...|FILE",
+    "use workers that were started with `weft worker`; a file has one a line",
+    AddItems<&Arguments::cluster>};
+constexpr Flag kTrace = {"--trace", "FILE", "write a timeline of all workers, which Perfetto opens",
+                         SetText<&Arguments::trace>};
+constexpr Flag kInsecureJob = {"--insecure", "",
+                               "under a launcher, meet beyond loopback with no token or TLS",
+                               SetSwitch<&Arguments::insecure>};
 constexpr Flag kTrain = {"--train", "GLOB",
                          "train only these initializers or modules; may be repeated",
                          AddText<&Arguments::train>};
@@ -57,8 +66,7 @@ std::vector<Flag> WithClusterFlags(std::vector<Flag> flags) {
           kJson,
           {"--local", "N", "use N worker processes on this machine",
            SetCount<&Arguments::local, kMaxWorkers>},
-          {"--cluster", "HOST:PORT,...", "use workers that were started with `weft worker`",
-           AddItems<&Arguments::cluster>},
+          kCluster,
           {"--replicas", "R", "spread the requests over R copies of the model",
            SetCount<&Arguments::replicas, kMaxWorkers>},
           {"--transport", "NAME,...", "use only these transports; see `weft plugins`",
@@ -97,16 +105,21 @@ std::vector<CommandSpec> MakeCommands() {
             SetText<&Arguments::output>},
            {"--repeat", "N", "time N steps one at a time, then N overlapped",
             SetCount<&Arguments::repeat, kNoLimit>},
+           kTrace,
+           kInsecureJob,
        })},
       {Command::kPlan, "plan", true, "Show how a model would be cut, without any worker",
        R"(  weft plan model.onnx --local 4 --dim batch=8 --dim sequence=128
   weft plan model.onnx --local 2 --input inputs.npz --memory-limit 2GiB --json
   weft plan model.onnx --local 2 --pin '/embeddings/*=0' --pin '/head/*=1'
+  weft plan model.onnx --local 4 --svg plan.svg
   weft plan model.onnx --trainable --freeze 'embeddings.*'
 )",
        WithClusterFlags({
            {"--input", "[NAME=]FILE", "plan for the shapes in this file; may be repeated",
             AddText<&Arguments::inputs>},
+           {"--svg", "FILE", "also draw the stages and edges, to a .svg file",
+            SetText<&Arguments::svg>},
            {"--trainable", "", "list instead which initializers train, and why",
             SetSwitch<&Arguments::trainable>},
            kTrain,
@@ -154,6 +167,8 @@ std::vector<CommandSpec> MakeCommands() {
             "wait this long for a lost worker, then resume (default: 60 with --cluster)",
             SetAmount<&Arguments::reconnect>},
            {"--output", "FILE", "write the trained ONNX model", SetText<&Arguments::output>},
+           kTrace,
+           kInsecureJob,
        })},
       {Command::kWorker, "worker", false, "Serve stages of models to any number of clients",
        R"(  weft worker --listen 127.0.0.1:7070
@@ -166,11 +181,35 @@ std::vector<CommandSpec> MakeCommands() {
             SetSwitch<&Arguments::insecure>},
            {"--model-root", "DIR", "read weights from files under DIR; the client sends the rest",
             SetText<&Arguments::model_root>},
+           {"--metrics", "HOST:PORT", "serve Prometheus metrics there, at /metrics",
+            SetText<&Arguments::metrics>},
+           {"--drain", "SECONDS",
+            "after SIGTERM, how long the steps in flight may take (default: 25)",
+            SetAmount<&Arguments::drain>},
            kThreads,
            kMemoryLimit,
            kDevice,
            kSetting,
        })},
+      {Command::kStatus, "status", false, "Show what running workers hold, do and wait for",
+       R"(  weft status --cluster 192.0.2.1:7070,192.0.2.2:7070 --token-file token
+  weft status --cluster hosts.txt --json
+)",
+       WithCredentialFlags({
+           kCluster,
+           kJson,
+           {"--timeout", "SECONDS", "how long a worker may take to answer (default: 5)",
+            SetTimeout},
+           kSetting,
+       })},
+      {Command::kDoctor,
+       "doctor",
+       false,
+       "Check this machine, and say how to fix what is wrong with it",
+       R"(  weft doctor
+  weft doctor --json
+)",
+       {kJson}},
       {Command::kLaunch,
        "launch",
        false,
@@ -220,7 +259,7 @@ std::vector<CommandSpec> MakeCommands() {
 )",
        WithCredentialFlags({
            kJson,
-           {"-n", "N", "ranks to start on this machine, unless RANK is set (default: 2)",
+           {"-n", "N", "ranks to start on this machine, if no launcher did (default: 2)",
             SetCount<&Arguments::ranks, kMaxRanks>},
            {"--transport", "NAME,...", "time only these transports",
             AddItems<&Arguments::transports>},

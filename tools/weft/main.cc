@@ -52,8 +52,8 @@ absl::Status ReturnToUsersFolder() {
 }
 
 absl::Status Main(const std::vector<std::string_view>& words) {
-  WEFT_ASSIGN_OR_RETURN(const Arguments arguments, ParseArguments(words));
   WEFT_RETURN_IF_ERROR(ReturnToUsersFolder());
+  WEFT_ASSIGN_OR_RETURN(const Arguments arguments, ParseArguments(words));
   WEFT_ASSIGN_OR_RETURN(const std::string text, Execute(arguments));
   YieldToInterrupt();
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
@@ -76,7 +76,8 @@ int main(int argc, char** argv) {
   absl::SetMinLogLevel(absl::LogSeverityAtLeast::kWarning);
   const absl::Status status = weft::cli::Main({argv + 1, argv + argc});
   weft::cli::YieldToInterrupt();
-  if (!status.ok()) {
+  // A rank that only echoes the status of another has no message.
+  if (!status.message().empty()) {
     std::fprintf(stderr, "error: %s\n", weft::cli::Printable(status.message()).c_str());
   }
   return weft::cli::ExitStatus(status);

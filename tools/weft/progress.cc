@@ -18,6 +18,8 @@ constexpr absl::Duration kBetweenPlainLines = absl::Seconds(30);
 constexpr char kEraseLine[] = "\r\x1b[K";
 
 bool IsTerminal(std::FILE* stream) {
+  // mpirun gives its ranks a terminal, even when its own output goes to a file.
+  if (std::getenv("OMPI_COMM_WORLD_RANK") != nullptr) return false;
   const char* kind = std::getenv("TERM");
   return isatty(fileno(stream)) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
 }
@@ -39,9 +41,12 @@ void Progress::Update(const Status& status) {
       absl::StrFormat("epoch %d/%d  batch %d/%d  loss %.4g  %.0f samples/s  %s left", status.epoch,
                       status.epochs, status.batch, status.batches, status.loss,
                       status.samples_per_second, FormatTimeLeft(status.left));
-  if (!is_terminal_) return Say(line);
+  is_terminal_ ? Redraw(line) : Say(line);
+}
+
+void Progress::Redraw(std::string_view line) {
   // A line that wrapped could not be erased.
-  Write(kEraseLine + line.substr(0, ColumnsOf(stream_) - 1));
+  Write(kEraseLine + std::string(line.substr(0, ColumnsOf(stream_) - 1)));
   is_drawn_ = true;
 }
 
@@ -54,7 +59,7 @@ void Progress::Erase() {
   if (std::exchange(is_drawn_, false)) Write(kEraseLine);
 }
 
-// Training is worth more than its log, so a failure to write is ignored.
+// The work is worth more than its log, so a failure to write is ignored.
 void Progress::Write(const std::string& text) {
   std::fputs(text.c_str(), stream_);
   std::fflush(stream_);

@@ -10,7 +10,7 @@
 
 namespace weft::cli {
 
-// Tells people how training is going. A terminal gets one line that is redrawn, below the lines
+// Tells people how work is going. A terminal gets one line that is redrawn, below the lines
 // that stay. Anything else gets plain lines, and few of them.
 class Progress {
  public:
@@ -29,8 +29,13 @@ class Progress {
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
 
-  // Cheap enough to call at every step.
+  bool is_terminal() const { return is_terminal_; }
+
+  // For training. Cheap enough to call at every step.
   void Update(const Status& status);
+
+  // Replaces the line that is redrawn, which must be printable ASCII. Only for a terminal.
+  void Redraw(std::string_view line);
 
   // Prints a line that stays.
   void Say(std::string_view line);

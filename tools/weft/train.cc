@@ -12,9 +12,11 @@
 #include "absl/time/clock.h"
 #include "tools/weft/cluster.h"
 #include "tools/weft/interrupt.h"
+#include "tools/weft/load_display.h"
 #include "tools/weft/progress.h"
 #include "tools/weft/reconnection.h"
 #include "tools/weft/text.h"
+#include "tools/weft/trace/trace_file.h"
 #include "tools/weft/training_job.h"
 
 namespace weft::cli {
@@ -64,6 +66,7 @@ class TrainingLoop {
  private:
   absl::Status Load() {
     trainer_.reset();  // The workers may have no room for two.
+    const LoadDisplay display(arguments_);
     WEFT_ASSIGN_OR_RETURN(trainer_, Trainer::Create(job_.model, cluster_, job_.options));
     return absl::OkStatus();
   }
@@ -317,13 +320,22 @@ class TrainingLoop {
   int64_t unsaved_ = 0;
 };
 
+absl::StatusOr<TrainReport> TrainOnCluster(const Arguments& arguments, const TrainingJob& job,
+                                           const TraceFile& trace) {
+  WEFT_ASSIGN_OR_RETURN(const Cluster cluster, OpenCluster(arguments));
+  const absl::Cleanup close = [&] { cluster.Close(); };
+  const auto recording = trace.Record(cluster);
+  return TrainingLoop(arguments, job, cluster).Run();
+}
+
 }  // namespace
 
 absl::StatusOr<TrainReport> Train(const Arguments& arguments) {
   WEFT_ASSIGN_OR_RETURN(const TrainingJob job, ReadTrainingJob(arguments));
-  WEFT_ASSIGN_OR_RETURN(const Cluster cluster, OpenCluster(arguments));
-  const absl::Cleanup close = [&] { cluster.Close(); };
-  return TrainingLoop(arguments, job, cluster).Run();
+  WEFT_ASSIGN_OR_RETURN(const TraceFile trace, TraceFile::Open(arguments));
+  WEFT_ASSIGN_OR_RETURN(TrainReport report, TrainOnCluster(arguments, job, trace));
+  WEFT_RETURN_IF_ERROR(trace.status());
+  return report;
 }
 
 }  // namespace weft::cli

@@ -9,7 +9,9 @@
 #include <cstdlib>
 #include <ranges>
 
+#include "core/base/units.h"
 #include "tools/weft/data_set.h"
+#include "tools/weft/load_display.h"
 #include "tools/weft/progress.h"
 
 namespace weft::cli {
@@ -47,6 +49,21 @@ TEST(ProgressTest, RedrawsOneLineThatFitsTheTerminal) {
 TEST(ProgressTest, RoundsTheTimeLeftUp) {
   EXPECT_EQ(FormatTimeLeft(absl::Milliseconds(10)), "1s");
   EXPECT_EQ(FormatTimeLeft(absl::Seconds(3599.5)), "1h00m");
+}
+
+TEST(ProgressTest, FollowsALoadFromPartToPart) {
+  internal::LoadProgress load;
+  const auto line = [&] { return DescribeLoad(load, absl::Seconds(2)); };
+  EXPECT_EQ(line(), "loading the model  2s");
+  load.weights = load.compared.total = 4 * kGiB;
+  load.compared.done = kGiB;
+  load.streamed.total = 2 * kGiB;
+  EXPECT_EQ(line(), "checking weights  [#####...............] 25%  1 GiB of 4 GiB  2s");
+  load.compared.done = 4 * kGiB;
+  load.streamed.done = kGiB;
+  EXPECT_EQ(line(), "sending weights  [##########..........] 50%  1 GiB of 2 GiB  2s");
+  load.streamed.done = 2 * kGiB;
+  EXPECT_EQ(line(), "loading 4 GiB of weights  2s");
 }
 
 }  // namespace

@@ -2,7 +2,10 @@ cc_library(
     name = "atomic_file",
     srcs = ["atomic_file.cc"],
     hdrs = ["atomic_file.h"],
-    visibility = ["//core:__subpackages__"],
+    visibility = [
+        "//core:__subpackages__",
+        "//tools/weft:__subpackages__",
+    ],
     deps = [
         "//core/base:file",
         "//core/base:future",

@@ -19,6 +19,7 @@ cc_library(
     visibility = [
         "//core/transport/conformance/tests:__pkg__",
         "//plugins/gdr/tests:__pkg__",
+        "//tools/weft:__subpackages__",
     ],
     deps = [
         "//core:tensorweft",
@@ -37,6 +38,7 @@ cc_test(
         "command_test.cc",
         "device_test.cc",
         "listeners_test.cc",
+        "load_display_test.cc",
         "reconnect_test.cc",
         "train_test.cc",
     ],

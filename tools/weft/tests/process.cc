@@ -114,7 +114,7 @@ Process::Process(const Words& arguments, const ProcessOptions& options) {
   const std::vector<char*> argv = NullTerminated(command);
   const std::vector<char*> envp = NullTerminated(environment);
   const std::string out = streams_ / "out";
-  const std::string err = streams_ / "err";
+  const std::string err = options.terminal.empty() ? streams_ / "err" : options.terminal;
   const std::string uid_map = absl::StrCat(getuid(), " ", getuid(), " 1");
   const std::string gid_map = absl::StrCat(getgid(), " ", getgid(), " 1");
 
@@ -123,7 +123,7 @@ Process::Process(const Words& arguments, const ProcessOptions& options) {
   if (pid_ > 0) return;
   setsid();
   dup2(open(out.c_str(), O_CREAT | O_WRONLY | O_CLOEXEC, 0600), STDOUT_FILENO);
-  dup2(open(err.c_str(), O_CREAT | O_WRONLY | O_CLOEXEC, 0600), STDERR_FILENO);
+  dup2(open(err.c_str(), O_CREAT | O_WRONLY | O_NOCTTY | O_CLOEXEC, 0600), STDERR_FILENO);
   if (!options.private_shm.empty() && !MountPrivateShm(options.private_shm, uid_map, gid_map)) {
     _exit(kNamespacesNotAllowed);
   }
@@ -154,10 +154,14 @@ Outcome Process::Wait(absl::Duration patience) {
 
 WorkerProcess::WorkerProcess(const Words& flags)
     : Process(Words{"worker", "--listen", "127.0.0.1:0", "--threads", "1"} + flags) {
-  Eventually([&] { return output_so_far().ends_with('\n'); });
-  const std::string line = output_so_far();
-  CHECK(line.starts_with("listening on ")) << line << Wait().err;
-  address_ = absl::StripSuffix(absl::StripPrefix(line, "listening on "), "\n");
+  constexpr std::string_view kReady = "listening on ";
+  std::string output;
+  CHECK(Eventually([&] {
+    output = output_so_far();
+    return absl::StrContains(output, kReady) && output.ends_with('\n');
+  })) << output
+      << Wait().err;
+  address_ = absl::StripSuffix(output.substr(output.find(kReady) + kReady.size()), "\n");
 }
 
 HeldPort::HeldPort(bool listening) : fd_(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {

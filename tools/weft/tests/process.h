@@ -46,6 +46,7 @@ struct ProcessOptions {
   std::string folder;  // Empty: the test's own.
   // Mount options for a /dev/shm in a private mount namespace. Empty: the machine's /dev/shm.
   std::string private_shm;
+  std::string terminal;  // The device for standard error. Empty: a file, for Outcome::err.
 };
 
 // `weft` in a session of its own, as under a terminal. It is killed when this object goes, or the

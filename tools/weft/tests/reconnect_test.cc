@@ -137,7 +137,7 @@ TEST_F(ReconnectTest, GoesOnFromTheLastCheckpoint) {
     Stop(flags.empty() ? SIGKILL : SIGTERM);
     ASSERT_TRUE(Says("reconnecting for up to 60 s"));
     EXPECT_TRUE(Says("worker 1 (" + address_));
-    Restart();
+    Restart({"--drain", "0"});  // It would otherwise wait for the save that the barrier holds.
     EXPECT_TRUE(Says(absl::StrCat("resuming from ", checkpoint_, " at step ", saved, "\n")));
     ExpectEndAsIfUndisturbed();
   }
