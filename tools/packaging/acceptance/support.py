@@ -80,7 +80,7 @@ def require_self_contained(folder: Path) -> None:
 
 def require_metrics(weft: Path, licences: Path) -> None:
     """A worker serves its metrics, whose module has libraries from a second environment."""
-    command = [weft, "worker", "--listen", "127.0.0.1:0", "--metrics", "127.0.0.1:0"]
+    command = [str(weft), "worker", "--listen", "127.0.0.1:0", "--metrics", "127.0.0.1:0"]
     with subprocess.Popen(
         [*_WITHOUT_SOURCES, "timeout", "120", *command],
         env={"PATH": "/usr/bin:/bin"},
