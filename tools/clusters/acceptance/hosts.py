@@ -27,10 +27,10 @@ class Host:
         (self._etc / "passwd").write_text("root:x:0:0::/tmp:/bin/sh\n")
         self._processes: list[subprocess.Popen[str]] = []
 
-    def learn(self, other: "Host", *names: str) -> None:
-        """From now on these names resolve, for programs that are running too."""
+    def learn(self, where: str, *names: str) -> None:
+        """From now on these names resolve to that address, for programs that are running too."""
         with (self._etc / "hosts").open("a") as file:
-            print(other.address, *names, file=file)
+            print(where, *names, file=file)
 
     def start(
         self, command: Sequence[str | Path], variables: Mapping[str, str]

@@ -66,12 +66,14 @@ class Job:
         self.pods = {}
         for index, host in enumerate(hosts):
             host.name = f"{job['metadata']['name']}-{index}"
-            host.learn(host, f"{host.name}.{self._domain}.default.svc.cluster.local", host.name)
+            host.learn(
+                host.address, f"{host.name}.{self._domain}.default.svc.cluster.local", host.name
+            )
 
     def publish_names(self):
         for host in self._hosts:
             for other in self._hosts:
-                host.learn(other, f"{other.name}.{self._domain}")
+                host.learn(other.address, f"{other.name}.{self._domain}")
 
     def start(self, *indices, command=None):
         secret = f"{TOKEN}\n"  # As kubectl reads it from a file.
@@ -151,10 +153,11 @@ with tensorweft.Group.from_env() as group:
     assert job.finish().splitlines() == ["0 111", "1 111", "2 111"]
 
 
-@pytest.fixture
-def named_hosts(hosts):
+@pytest.fixture(params=[False, True], ids=["plain", "own-name-is-loopback"])
+def named_hosts(request, hosts):
+    """Debian's installer gives a machine's own name a loopback address."""
     for host, other in itertools.product(hosts, repeat=2):
-        host.learn(other, other.name)
+        host.learn("127.0.1.1" if request.param and host is other else other.address, other.name)
     return hosts
 
 
@@ -210,7 +213,7 @@ def test_workers_in_a_host_file(hosts):
     for host, port in zip(hosts, [7070, 7070, 7171], strict=True):
         worker = host.start(["weft", "worker", "--listen", f"0.0.0.0:{port}"], variables)
         assert worker.stdout.readline().startswith("listening on")
-        host.learn(hosts[1], "second")
+        host.learn(hosts[1].address, "second")
     lines = ["\ufeff# The lab", hosts[0].address, "", "  second  # new", f"{hosts[2].address}:7171"]
     (hosts[0].data / "hosts").write_bytes("\r\n".join(lines).encode())
 

@@ -90,6 +90,12 @@ def test_trains(run, launcher, weft, folder, split):
     perceptron.check_training(folder, result.stdout)
 
 
+def test_a_log_is_plain_text_although_mpirun_gives_ranks_a_terminal(run, weft):
+    log = run(*LAUNCHERS["mpirun"], weft, *perceptron.TRAIN).stdout
+    assert "epoch 1/1" in log
+    assert "\x1b" not in log
+
+
 def test_python_forms_a_group(run, launcher, package, folder):
     run(*launcher, "env", f"PYTHONPATH={package}", sys.executable, "-c", ALL_REDUCE)
     for rank in range(2):
