@@ -43,7 +43,14 @@ Connection::Connection(PeerId peer, Shared& shared, std::shared_ptr<Drain> drain
   ++shared_.connections;
 }
 
-Connection::~Connection() { --shared_.connections; }
+// Only now, after the host's Disconnect, does the peer see the sockets end. Sooner, it would report
+// that as the cause, in a race with the true one that our host is sending.
+Connection::~Connection() {
+  if (owned_streams_ != nullptr) {
+    for (const std::unique_ptr<Wire>& wire : owned_streams_->wires) wire->socket().Shutdown();
+  }
+  --shared_.connections;
+}
 
 void Connection::Start(const PeerInfo& peer) {
   HostPort address;
@@ -204,7 +211,7 @@ void Connection::End(const Status& cause, bool report) {
   lock.unlock();
   if (streams != nullptr) {
     streams->sender.Close(cause);
-    for (const std::unique_ptr<Wire>& wire : streams->wires) wire->Close();
+    for (const std::unique_ptr<Wire>& wire : streams->wires) wire->Abandon();
   }
   // The host hears of the peer before it hears of the transfers, so that it can name the cause.
   if (connected) {

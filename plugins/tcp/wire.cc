@@ -26,16 +26,15 @@ void Wire::Unwatch() { poller_.Forget(socket_->descriptor()); }
 Status Wire::AwaitRoom(bool awaits) {
   if (std::exchange(awaits_room_, awaits) == awaits) return {};
   const std::lock_guard lock(mutex_);
-  if (closed_) return {};
+  if (abandoned_) return {};
   return poller_.Watch(socket_->descriptor(), tag_,
                        awaits ? Poller::Trigger::kWritable : Poller::Trigger::kLevel);
 }
 
-void Wire::Close() {
+void Wire::Abandon() {
   const std::lock_guard lock(mutex_);
-  closed_ = true;
+  abandoned_ = true;
   Unwatch();
-  socket_->Shutdown();
 }
 
 Status Wire::Write(std::string_view first, std::string_view second, size_t* moved) const {

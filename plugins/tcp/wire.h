@@ -30,8 +30,8 @@ class Wire {
   void Unwatch();
   // Whether it also does so while there is room to write. For the thread that writes.
   Status AwaitRoom(bool awaits);
-  // Ends the connection, and the watch for good. Thread-safe.
-  void Close();
+  // Ends the watch for good, but leaves the socket open. Thread-safe.
+  void Abandon();
 
   // Each takes its two buffers in order, and adds the bytes that it moved, if any, to `moved`. The
   // end of the stream is an error.
@@ -45,7 +45,7 @@ class Wire {
   bool awaits_room_ = false;
 
   std::mutex mutex_;
-  bool closed_ = false;
+  bool abandoned_ = false;
 };
 
 }  // namespace weft::plugin::tcp
