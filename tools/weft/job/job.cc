@@ -8,9 +8,11 @@
 #include <csignal>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include "absl/base/no_destructor.h"
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "core/session/access.h"
 #include "core/session/group/join.h"
@@ -45,6 +47,19 @@ absl::StatusOr<Credentials> AgreeOnCredentials(const Arguments& arguments,
   if (access.is_guarded() || !place.master.is_loopback()) return arguments.credentials;
   WEFT_ASSIGN_OR_RETURN(std::string token, ShareText(group, internal::MakeToken()));
   return Credentials{.token = std::move(token)};
+}
+
+// Ranks with files of their own are meant as separate runs, of which only rank 0's would be done.
+absl::Status CheckSameFiles(const Arguments& arguments, const Group& group) {
+  std::vector<std::string> files = arguments.inputs;
+  files.insert(files.end(), {arguments.data, arguments.output, arguments.checkpoint});
+  std::erase(files, "");
+  const std::string own = absl::StrJoin(files, ", ");
+  WEFT_ASSIGN_OR_RETURN(const std::string used, ShareText(group, own));
+  if (own.empty() || own == used) return absl::OkStatus();
+  return InvalidArgument("it was given other files (", own, ") than rank 0 (", used,
+                         "), but the ranks share one run; give every rank the same command, or "
+                         "set WEFT_LAUNCHER=none to run each alone");
 }
 
 Note NoteOf(const absl::StatusOr<RankWorker>& worker) {
@@ -130,7 +145,9 @@ absl::StatusOr<std::string> RunAsRank(const Arguments& arguments, Drive drive) {
 
   Arguments agreed = arguments;
   WEFT_ASSIGN_OR_RETURN(agreed.credentials, AgreeOnCredentials(arguments, place, group));
-  const absl::StatusOr<RankWorker> worker = RankWorker::Start(agreed, place, neighbours);
+  const absl::Status same = CheckSameFiles(arguments, group);
+  const absl::StatusOr<RankWorker> worker =
+      same.ok() ? RankWorker::Start(agreed, place, neighbours) : same;
   if (place.rank == 0) return Lead(agreed, group, NoteOf(worker), drive);
   WEFT_RETURN_IF_ERROR(Follow(agreed, group, NoteOf(worker), neighbours.before == 0));
   return "";

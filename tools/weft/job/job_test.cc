@@ -148,6 +148,17 @@ TEST_F(JobTest, RankZeroReportsAWorkerThatCannotStart) {
   EXPECT_EQ(other.Wait().status, 2);
 }
 
+TEST_F(JobTest, RanksWithFilesOfTheirOwnFailUnlessEachRunsAlone) {
+  const Words own = {"run", model_, "--input", folder_ / "x.npy", "--output", "y1.npy"};
+  Process other(own, AsRank(1, 2));
+  EXPECT_TRUE(Failed(Weft(run_, AsRank(0, 2)), 2, {"rank 1", "y1.npy", "WEFT_LAUNCHER=none"}));
+  EXPECT_EQ(other.Wait().status, 2);
+
+  variables_ = {"WEFT_LAUNCHER=none"};
+  EXPECT_TRUE(Succeeded(Weft(own, AsRank(1, 2))));
+  EXPECT_TRUE(rotation_.IsRightInFile(empty_ / "y1.npy"));
+}
+
 TEST_F(JobTest, NoRankWaitsForEverForAnother) {
   const Words run = run_ + Words{"--timeout", "0.5"};
   EXPECT_TRUE(Failed(Weft(run, AsRank(0, 2)), 1, {"rank 1 of 2 did not join", "MASTER_ADDR"}));
