@@ -26,8 +26,9 @@ constexpr char kHowToStop[] = "; interrupt again to stop at once";
 
 struct State {
   Cancellation interrupted;
-  std::atomic<int> cleanups = 0;             // Calls of RunWithCleanup under way.
-  std::atomic<const char*> doing = nullptr;  // Within RunToSafePoint.
+  std::atomic<bool> callbacks_ended = false;  // Those of `interrupted`.
+  std::atomic<int> cleanups = 0;              // Calls of RunWithCleanup under way.
+  std::atomic<const char*> doing = nullptr;   // Within RunToSafePoint.
 
   std::mutex mutex;
   std::function<Future<>()> drain;
@@ -86,10 +87,15 @@ void AwaitInterrupt(sigset_t signals) {
   int signal = 0;
   sigwait(&signals, &signal);
   if (const char* doing = GetState().doing) Say(doing, kHowToStop);
-  GetState().interrupted.Cancel();
+  // A callback may be slow, as the one that writes a trace is, and this thread must go on
+  // listening.
+  std::thread([] {
+    GetState().interrupted.Cancel();
+    GetState().callbacks_ended = true;
+  }).detach();
   const absl::Time start = absl::Now();
   bool is_patient = true;
-  while (is_patient && GetState().doing != nullptr) {
+  while (is_patient && (!GetState().callbacks_ended || GetState().doing != nullptr)) {
     is_patient = WaitAMoment(signals, start, kSafePointGrace);
   }
   if (is_patient && signal == SIGTERM) Drain(signals);

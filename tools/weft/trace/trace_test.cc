@@ -1,6 +1,7 @@
 // --trace, as a user meets it.
 
 #include <sys/resource.h>
+#include <sys/wait.h>
 
 #include <algorithm>
 #include <cmath>
@@ -183,6 +184,25 @@ TEST_F(TraceTest, IsWrittenOnAnInterruptAndNotBefore) {
   kill(trainer.pid(), SIGINT);
   EXPECT_EQ(trainer.Wait().status, 130);
   EXPECT_FALSE(Trace(path_).Sends(1, 0).empty());
+}
+
+TEST_F(TraceTest, ASecondInterruptDoesNotWaitForIt) {
+  WriteFile(path_, "old");
+  const WorkerProcess worker;
+  Process trainer(Train({"--cluster", worker.address(), "--epochs", "100000000"}));
+  ASSERT_TRUE(AwaitEpoch(trainer));
+  // The trace now waits until the worker counts as lost.
+  kill(worker.pid(), SIGSTOP);
+  ASSERT_EQ(waitpid(worker.pid(), nullptr, WUNTRACED), worker.pid());
+  // Signals that are close count as one, so there is no telling which is the second.
+  int status = Outcome::kStillRunning;
+  Eventually([&] {
+    kill(trainer.pid(), SIGINT);
+    status = trainer.Wait(absl::Milliseconds(50)).status;
+    return status != Outcome::kStillRunning;
+  });
+  EXPECT_EQ(status, 130);
+  EXPECT_TRUE(Contents(path_) == "old");
 }
 
 TEST_F(TraceTest, SaysWhatALostWorkerTookWithIt) {
