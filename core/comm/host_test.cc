@@ -255,6 +255,13 @@ TEST_F(HostTest, BadOptionsAreRefusedByName) {
   EXPECT_FAILS(Get(m[0]->Recv(1, {})), "awaited already");
 }
 
+TEST_F(HostTest, AMissingBootstrapIsNotBlamedOnOneOfItsSettings) {
+  hosts_.bootstrap = "pigeon";
+  hosts_.settings = {{"pigeon.loft", "3"}};
+  const absl::Status status = Host::Create(hosts_).status();
+  EXPECT_TRUE(status.message().starts_with("there is no transport called \"pigeon\"")) << status;
+}
+
 TEST_F(HostTest, AHostThatTakesNoInvitationsOrSpeaksAnotherVersionSaysSo) {
   std::atomic<bool> newer = false;
   slow_.edit_control = [&](bool, std::string& message) {

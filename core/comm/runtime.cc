@@ -60,6 +60,8 @@ Runtime::~Runtime() {
 }
 
 absl::Status Runtime::Start() {
+  // Otherwise one of its settings would get the blame.
+  if (!options_.registry->Contains(options_.bootstrap)) return Load(options_.bootstrap).status();
   for (const auto& [key, value] : options_.settings) {
     const std::string name = key.substr(0, key.find('.'));
     if (LacksGpuFor(name)) continue;
