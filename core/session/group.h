@@ -52,7 +52,8 @@ struct GroupOptions {
 // the Future does not stop the operation.
 class Group {
  public:
-  // Joins the ranks that RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT describe.
+  // Joins the ranks that mpirun, srun, torchrun or a Kubernetes Job started, or that RANK,
+  // WORLD_SIZE, MASTER_ADDR and MASTER_PORT describe. See docs/groups.md.
   static absl::StatusOr<Group> FromEnv(GroupOptions options = {});
   // Rank 0 listens at `master`, which is "HOST:PORT". Ranks may start in any order.
   static absl::StatusOr<Group> Join(int rank, int size, const std::string& master,
