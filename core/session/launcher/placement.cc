@@ -1,5 +1,6 @@
 #include "core/session/launcher/placement.h"
 
+#include <climits>
 #include <cstdint>
 #include <string_view>
 
@@ -62,6 +63,13 @@ absl::Status LocateByHand(const Variables& variables, Placement& place) {
                       {.host = [&] { return variables.Host("MASTER_ADDR"); },
                        .port = [&] { return variables.Number("MASTER_PORT", 1, UINT16_MAX); }},
                       place);
+}
+
+// A program under torchrun may set RANK and WORLD_SIZE anew, for a smaller Group of its own.
+bool IsTorchrunsRank(const Variables& variables) {
+  return variables.Has("TORCHELASTIC_RUN_ID") && variables.Has("RANK") &&
+         variables.Number("LOCAL_WORLD_SIZE", 1).value_or(1) <=
+             variables.Number("WORLD_SIZE", 1).value_or(INT_MAX);
 }
 
 // Its store listens on MASTER_PORT, and so may another job's on the port after that.
@@ -182,8 +190,8 @@ struct Launcher {
 
 // Innermost first: torchrun runs under any of the rest, mpirun under Slurm, and all in pods.
 constexpr Launcher kLaunchers[] = {
-    {"torchrun", [](const Variables& v) { return v.Has("TORCHELASTIC_RUN_ID") && v.Has("RANK"); },
-     "RANK", "WORLD_SIZE", LocateTorchrun, "pass on all the variables that torchrun sets"},
+    {"torchrun", IsTorchrunsRank, "RANK", "WORLD_SIZE", LocateTorchrun,
+     "pass on all the variables that torchrun sets"},
     {"env", [](const Variables& v) { return v.Has("RANK") && v.Has("WORLD_SIZE"); }, "RANK",
      "WORLD_SIZE", LocateByHand,
      "start the program with `weft launch -n N -- COMMAND`, mpirun, srun or torchrun, or set "

@@ -71,6 +71,7 @@ TEST(PlacementTest, TakesVariablesSetByHandAsTheyAre) {
   EXPECT_EQ(MasterOf(Of(kByHand)), "first:1234");
   EXPECT_EQ(MasterOf(Of(kByHand, kTogether, "LOCAL_RANK=nonsense")), "first:1234");
   EXPECT_EQ(MasterOf(Of(kByHand, "MASTER_ADDR=fd00::1")), "[fd00::1]:1234");
+  EXPECT_EQ(MasterOf(Of(kTorchrun, kTogether, kByHand, "RANK=1 WORLD_SIZE=2")), "first:1234");
 }
 
 TEST(PlacementTest, FindsTheFirstPodOfAnIndexedJob) {
