@@ -89,9 +89,15 @@ absl::StatusOr<std::string> Lead(const Arguments& arguments, const Group& group,
   }
   absl::StatusOr<std::string> text = GatherAndDrive(arguments, group, own, drive);
   YieldToInterrupt();
+  // A rank that cannot be told has gone, or has seen another go.
+  absl::Status told;
   for (int rank = 1; rank < group.size(); ++rank) {
-    // A rank that cannot be told has gone, or has seen another go.
-    SendNote(group, Note::Of(text.status()), rank, kOutcome).IgnoreError();
+    told.Update(SendNote(group, Note::Of(text.status()), rank, kOutcome));
+  }
+  if (absl::IsUnavailable(text.status()) && !told.ok()) {
+    // The worker that the error names may only have stopped because another rank was lost.
+    const std::string_view loss = told.message().substr(0, told.message().find(';'));
+    text = Annotate(text.status(), loss);
   }
   if (!text.ok()) {
     // Launchers kill all ranks when one fails. So the others wait for this one to leave, which it

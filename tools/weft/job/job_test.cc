@@ -176,6 +176,17 @@ TEST_F(JobTest, EveryRankEndsWhenOneDies) {
   }
 }
 
+TEST_F(JobTest, RankZeroNamesTheRankThatFroze) {
+  const Ranks ranks = StartEndlessTraining(3);
+  kill(ranks[1]->pid(), SIGSTOP);
+  const Outcome outcome = ranks[0]->Wait();
+  kill(ranks[1]->pid(), SIGCONT);
+  EXPECT_TRUE(absl::StrContains(outcome.err, "rank 1 (") ||
+              absl::StrContains(outcome.err, "worker 1 ("))
+      << outcome.err;
+  for (const auto& rank : ranks) EXPECT_EQ(rank->Wait().status, 1);
+}
+
 TEST_F(JobTest, SavesACheckpointWhicheverRanksAreTerminated) {
   for (const std::vector<int>& signalled : {std::vector{1, 0}, std::vector{1}}) {
     const TempFolder checkpoint;
