@@ -36,7 +36,10 @@ AtomicFile::~AtomicFile() {
 
 absl::Status AtomicFile::SystemError() const {
   const int error = errno;
-  return absl::ErrnoToStatus(error, absl::StrCat("cannot write ", path_));
+  absl::Status status = absl::ErrnoToStatus(error, absl::StrCat("cannot write ", path_));
+  // Abseil's code for it, OutOfRange, would blame the caller's input.
+  if (error == EFBIG) return absl::ResourceExhaustedError(status.message());
+  return status;
 }
 
 std::string AtomicFile::MakeTemporaryName() const {
