@@ -29,7 +29,6 @@ text { font: 13px Helvetica, Arial, "Liberation Sans", sans-serif; fill: #1f2328
 .faint { fill: #59636e }
 .page { fill: #ffffff }
 .card { fill: #f6f8fa; stroke: #afb8c1 }
-.track { fill: #e1e6eb }
 .cost { fill: #d9730d }
 .weights { fill: #2f81d6 }
 .line { fill: none; stroke: currentColor; stroke-linejoin: round }
@@ -44,7 +43,6 @@ text { font: 13px Helvetica, Arial, "Liberation Sans", sans-serif; fill: #1f2328
   .faint { fill: #9ea7b3 }
   .page { fill: #0d1117 }
   .card { fill: #181e27; stroke: #4b535d }
-  .track { fill: #2d343d }
   .next { color: #b7bfc9 }
 }
 )";
@@ -54,12 +52,13 @@ constexpr int kLaneColours = 4;
 constexpr int kMargin = 24;
 constexpr int kHeaderHeight = 74;
 constexpr int kCardWidth = 480;
-constexpr int kCardHeight = 104;
+constexpr int kCardHeight = 114;
 constexpr int kCardRight = kMargin + kCardWidth;
 constexpr int kPadding = 14;
-constexpr int kBarWidth = 250;
+constexpr int kValueLeft = kMargin + kPadding + 60;
+constexpr int kBarWidth = 300;
 constexpr int kGap = 54;  // Between cards.
-constexpr int kLabelWidth = 340;
+constexpr int kLabelWidth = 380;
 constexpr int kRowHeight = 46;
 constexpr int kLanePitch = 18;
 constexpr int kHeadLength = 11;
@@ -68,8 +67,10 @@ constexpr int kNoteHeight = 17;
 constexpr int kReplicaOffset = 4;
 
 // In characters of the style "name".
-constexpr size_t kCardColumns = 66;
-constexpr size_t kLabelColumns = 46;
+constexpr size_t kNodeColumns = 58;
+constexpr size_t kNoteColumns = 72;
+constexpr size_t kStepColumns = 62;
+constexpr size_t kLabelColumns = 52;
 constexpr size_t kTipColumns = 200;
 
 constexpr size_t kMostAssumptions = 6;
@@ -116,7 +117,7 @@ class Drawing {
         DrawStep(bundle);
       }
     }
-    const int height = DrawNotes(cards_.back().bottom() + kMargin) + kMargin;
+    const int height = DrawNotes(cards_.back().bottom() + kMargin + 8) + kMargin;
     return svg_.Finish(absl::StrCat("The plan for ", arguments_.model), kStyleSheet, width, height);
   }
 
@@ -186,29 +187,23 @@ class Drawing {
             static_cast<double>(stage.weight_bytes) / static_cast<double>(most_weights_),
             FormatBytes(stage.weight_bytes));
     if (!stage.nodes.empty()) {
-      svg_.Text("name faint", {left, card.top + 90}, {{"", RangeOf(stage.nodes)}});
+      DrawNode("from", card.top + 86, stage.nodes.front());
+      DrawNode("to", card.top + 102, stage.nodes.back());
     }
     svg_.EndGroup();
   }
 
-  static std::string RangeOf(const std::vector<std::string>& nodes) {
-    if (nodes.size() == 1) return Shorten(nodes[0], kCardColumns);
-    // A short name leaves its room to the other.
-    constexpr size_t kRoom = kCardColumns - 4;
-    const auto room_beside = [&](const std::string& other) {
-      return kRoom - std::min(kRoom / 2, Printable(other).size());
-    };
-    return absl::StrCat(Shorten(nodes.front(), room_beside(nodes.back())), " to ",
-                        Shorten(nodes.back(), room_beside(nodes.front())));
+  void DrawNode(std::string_view which, int baseline, std::string_view name) {
+    svg_.Text("faint", {kMargin + kPadding, baseline}, {{"", std::string(which)}});
+    svg_.Text("name faint", {kValueLeft, baseline}, {{"", Shorten(name, kNodeColumns)}});
   }
 
   // `share` is of the greatest among the stages, and not a number if that is 0.
   void DrawBar(std::string_view what, int baseline, double share, const std::string& amount) {
-    const Svg::Point corner = {kMargin + kPadding + 64, baseline - 10};
+    const int width = share > 0 ? static_cast<int>(std::ceil(share * kBarWidth)) : 0;
     svg_.Text("faint", {kMargin + kPadding, baseline}, {{"", std::string(what)}});
-    svg_.Box("track", corner, kBarWidth, 11, 2);
-    if (share > 0) svg_.Box(what, corner, static_cast<int>(std::ceil(share * kBarWidth)), 11, 2);
-    svg_.Text("strong", {corner.x + kBarWidth + 12, baseline}, {{"", amount}});
+    svg_.Box(what, {kValueLeft, baseline - 10}, width, 11, 2);
+    svg_.Text("strong", {kValueLeft + width + 8, baseline}, {{"", amount}});
   }
 
   // Begins the arrow's group too. `at` is on the baseline of the first of two lines.
@@ -222,11 +217,12 @@ class Drawing {
     svg_.BeginGroup(absl::StrCat("edge ", style), tip);
 
     constexpr size_t kTransportColumns = 17;
-    svg_.Text("", at,
-              {{"strong", FormatBytes(bundle.bytes)},
-               {"faint", bundle.skips() ? absl::StrCat(" from ", bundle.from, " by ") : " by "},
-               {"strong", Shorten(transport, kTransportColumns)},
-               {"faint", " (expected)"}});
+    svg_.Text(
+        "", at,
+        {{"strong", FormatBytes(bundle.bytes)},
+         {"faint", bundle.skips() ? absl::StrCat(" from stage ", bundle.from, " by ") : " by "},
+         {"strong", Shorten(transport, kTransportColumns)},
+         {"faint", " (expected)"}});
     const std::string others =
         bundle.edges.size() > 1 ? absl::StrCat(" and ", bundle.edges.size() - 1, " more") : "";
     svg_.Text("name faint", {at.x, at.y + 15},
@@ -239,7 +235,7 @@ class Drawing {
     const int start = cards_[bundle.from].bottom();
     const int end = cards_[bundle.to].top;
     const int neck = end - kHeadLength;
-    BeginArrow("next", bundle, {x + 20, start + 25}, kCardColumns - 4);
+    BeginArrow("next", bundle, {x + 20, start + 25}, kStepColumns);
     svg_.Line("line", ThicknessOf(bundle.bytes), {{x, start}, {x, neck}});
     svg_.Polygon("head", {{x - kHeadSpread, neck}, {x + kHeadSpread, neck}, {x, end}});
     svg_.EndGroup();
@@ -250,7 +246,7 @@ class Drawing {
     const int x = LaneLine(bundle.lane);
     const int start = cards_[bundle.from].DepartureLine();
     const int neck = kCardRight + kHeadLength;
-    BeginArrow(absl::StrCat("lane", bundle.lane % kLaneColours), bundle, {neck + 8, y - 22},
+    BeginArrow(absl::StrCat("lane", bundle.lane % kLaneColours), bundle, {neck + 8, y - 23},
                kLabelColumns);
     svg_.Line("line", ThicknessOf(bundle.bytes),
               {{kCardRight, start}, {x, start}, {x, y}, {neck, y}});
@@ -262,19 +258,21 @@ class Drawing {
 
   // Returns the baseline of the last.
   int DrawNotes(int y) {
-    std::vector<std::string> notes = {"Costs and sizes are estimates for one step."};
+    svg_.Text("faint", {kMargin, y}, {{"", "Costs and sizes are estimates for one step."}});
     if (!bundles_.empty()) {
-      notes.emplace_back("No worker was asked: transports are expected from the flags and this");
-      notes.emplace_back("machine's plugins. `weft status` shows those in use.");
-    }
-    const size_t shown = std::min(plan_.assumptions.size(), kMostAssumptions);
-    for (size_t i = 0; i < shown; ++i) notes.push_back(plan_.assumptions[i]);
-    if (shown < plan_.assumptions.size()) {
-      notes.push_back(absl::StrCat("and ", plan_.assumptions.size() - shown, " more assumptions"));
-    }
-    for (const std::string& note : notes) {
       y += kNoteHeight;
-      svg_.Text("name faint", {kMargin, y}, {{"", Shorten(note, kCardColumns + 6)}});
+      svg_.Text("faint", {kMargin, y},
+                {{"", "Transports are expected from the flags and this machine's plugins."}});
+    }
+    std::vector<std::string> guesses = plan_.assumptions;
+    if (guesses.size() > kMostAssumptions) {
+      guesses.resize(kMostAssumptions);
+      guesses.back() =
+          absl::StrCat("and ", plan_.assumptions.size() - kMostAssumptions + 1, " more");
+    }
+    for (const std::string& guess : guesses) {
+      y += kNoteHeight;
+      svg_.Text("name faint", {kMargin, y}, {{"", Shorten(guess, kNoteColumns)}});
     }
     return y;
   }
