@@ -80,8 +80,8 @@ def check_nothing_collides(root):
         for (x, y), (u, v) in itertools.pairwise(points):
             strokes.append(((min(x, u) - 2, min(y, v) - 2, max(x, u) + 2, max(y, v) + 2), "a line"))
     for (left, top, right, bottom), what in texts + strokes:
-        assert 0 <= left and right <= int(root.get("width")), what
-        assert 0 <= top and bottom <= int(root.get("height")), what
+        assert left >= 0 and right <= int(root.get("width")), what
+        assert top >= 0 and bottom <= int(root.get("height")), what
     pairs = itertools.chain(itertools.combinations(texts, 2), itertools.product(texts, strokes))
     for (a, first), (b, second) in pairs:
         assert a[2] <= b[0] or b[2] <= a[0] or a[3] <= b[1] or b[3] <= a[1], (first, second)
@@ -146,7 +146,7 @@ def test_names_each_replicas_worker_and_dials_none(weft, tmp_path):
 )
 def test_names_stay_plain_text(weft, tmp_path, name, shown):
     root, _ = draw(weft, write_model(tmp_path / "<a&b>.onnx", [name, "b", "c"]), "--local=3")
-    kinds = "svg title style rect g text tspan polyline polygon circle".split()
+    kinds = ["svg", "title", "style", "rect", "g", "text", "tspan", "polyline", "polygon", "circle"]
     assert {element.tag for element in root.iter()} == {SVG + kind for kind in kinds}
     assert root.find(f"{SVG}title").text.endswith("/<a&b>.onnx")
     assert lines(root).count(f"{shown} and 1 more") == 2
@@ -168,13 +168,16 @@ def test_the_file_appears_whole_or_not_at_all(weft, tmp_path):
         [*words, tmp_path / "plan.svg"],
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000)),
         capture_output=True,
+        check=False,
         timeout=60,
     )
     assert (full.returncode, full.stdout) == (1, b"")
     assert b"cannot write" in full.stderr
     assert (tmp_path / "plan.svg").read_text() == "older"
 
-    lost = subprocess.run([*words, tmp_path / "no/plan.svg"], capture_output=True, timeout=60)
+    lost = subprocess.run(
+        [*words, tmp_path / "no/plan.svg"], capture_output=True, check=False, timeout=60
+    )
     assert (lost.returncode, lost.stdout) == (2, b"")
     assert b"does not exist" in lost.stderr
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model.onnx", "plan.svg"]

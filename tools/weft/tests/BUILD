@@ -46,6 +46,7 @@ cc_test(
     tags = ["notsan"],
     deps = [
         ":helpers",
+        "//core/session/progress",
         "//plugins/support:test_authority",
         "//plugins/support:test_caller",
         "//tools/weft/launch:port",

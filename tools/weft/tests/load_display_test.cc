@@ -18,6 +18,7 @@
 #include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
 #include "core/base/file.h"
+#include "core/session/progress/load_progress.h"
 #include "tools/weft/tests/models.h"
 #include "tools/weft/tests/process.h"
 
@@ -26,7 +27,8 @@ namespace {
 
 constexpr char kErase[] = "\r\x1b[K";
 
-// Passes connections on to a loopback port, but once it has carried 20 MiB, no more until Resume.
+// Passes connections on to a loopback port, but once it has carried 20 MiB there, only replies
+// until Resume.
 class Bottleneck {
  public:
   explicit Bottleneck(const std::string& target) {
@@ -67,17 +69,17 @@ class Bottleneck {
       ends_.emplace_back(near);
       const int far = ends_.emplace_back(NewSocket()).get();
       CHECK_EQ(connect(far, reinterpret_cast<const sockaddr*>(&target), sizeof(target)), 0);
-      pumps_.emplace_back(&Bottleneck::Pump, this, near, far);
-      pumps_.emplace_back(&Bottleneck::Pump, this, far, near);
+      pumps_.emplace_back(&Bottleneck::Pump, this, near, far, /*is_reply=*/false);
+      pumps_.emplace_back(&Bottleneck::Pump, this, far, near, /*is_reply=*/true);
     }
   }
 
-  void Pump(int from, int to) {
+  void Pump(int from, int to, bool is_reply) {
     std::array<char, 64 * kKiB> buffer{};
     for (ssize_t size = 0; (size = read(from, buffer.data(), buffer.size())) > 0;) {
-      if (is_holding()) resumed_.WaitForNotification();
+      if (!is_reply && is_holding()) resumed_.WaitForNotification();
       if (send(to, buffer.data(), size, MSG_NOSIGNAL) != size) break;
-      carried_ += size;
+      if (!is_reply) carried_ += size;
     }
     shutdown(to, SHUT_WR);
   }
@@ -175,6 +177,28 @@ TEST_F(LoadDisplayTest, AFileGetsNothing) {
   Process run(RunCommand());
   StallForAWhile();
   EXPECT_TRUE(Succeeded(run.Wait()));
+}
+
+TEST(LoadWatchTest, CountsWhatIsCheckedAndWhatIsSent) {
+  const RotationModel rotation;
+  const TempFolder ours, same, other;
+  rotation.Write(same.path());
+  RotationModel{.first_rotation = 2}.Write(other.path());
+  const WorkerProcess first({"--model-root", same.path()});
+  const WorkerProcess second({"--model-root", other.path()});
+  ASSERT_OK_AND_ASSIGN(const Model model, Model::Load(rotation.Write(ours.path())));
+  ASSERT_OK_AND_ASSIGN(const Cluster cluster,
+                       Cluster::Connect({first.address(), second.address()}));
+
+  const internal::LoadWatch watch;
+  ASSERT_OK(Session::Create(model, cluster, {.replicas = 2}));
+  const internal::LoadProgress& progress = watch.progress();
+  const uint64_t bytes = rotation.weight_bytes();
+  EXPECT_EQ(progress.weights, 2 * bytes);
+  EXPECT_EQ(progress.compared.total, 2 * bytes);
+  EXPECT_EQ(progress.compared.done, 2 * bytes);
+  EXPECT_EQ(progress.streamed.total, bytes);
+  EXPECT_TRUE(Eventually([&] { return progress.streamed.done == bytes; }));
 }
 
 }  // namespace
