@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "absl/log/globals.h"
+#include "absl/log/initialize.h"
 #include "absl/strings/match.h"
 #include "core/tensorweft.h"
 #include "tools/weft/arguments.h"
@@ -74,6 +75,8 @@ int main(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes is then an error like a full disk.
   // gRPC logs routine events, which would be mixed with the command's one message.
   absl::SetMinLogLevel(absl::LogSeverityAtLeast::kWarning);
+  absl::SetStderrThreshold(absl::LogSeverityAtLeast::kWarning);
+  absl::InitializeLog();
   const absl::Status status = weft::cli::Main({argv + 1, argv + argc});
   weft::cli::YieldToInterrupt();
   // A rank that only echoes the status of another has no message.

@@ -48,6 +48,7 @@ TEST_F(AccessTest, WorkersServeOnlyThoseWithTheirToken) {
 
   const std::string log = first.errors_so_far();
   EXPECT_TRUE(absl::StrContains(log, "refused a caller at 127.0.0.1:")) << log;
+  EXPECT_FALSE(absl::StrContains(log, "InitializeLog")) << log;
   EXPECT_FALSE(absl::StrContains(log, "the token of")) << log;
 }
 
