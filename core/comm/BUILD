@@ -134,6 +134,13 @@ cc_library(
 )
 
 cc_library(
+    name = "forwarding_transport",
+    testonly = True,
+    hdrs = ["forwarding_transport.h"],
+    deps = ["//core/transport/sdk"],
+)
+
+cc_library(
     name = "fragile_transport",
     testonly = True,
     srcs = ["fragile_transport.cc"],
@@ -179,6 +186,7 @@ cc_test(
     env = {"COMM_TEST_TRANSPORTS": "inproc,shm,tcp"},
     deps = [
         ":flow",
+        ":forwarding_transport",
         ":fragile_transport",
         ":group_cases",
         ":internal",

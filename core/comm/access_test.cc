@@ -11,6 +11,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/match.h"
 #include "core/comm/control.h"
+#include "core/comm/forwarding_transport.h"
 #include "core/comm/host.h"
 #include "core/comm/test_cluster.h"
 #include "core/transport/registry.h"
@@ -20,8 +21,6 @@ namespace {
 
 using plugin::PeerId;
 using plugin::StatusCallback;
-using plugin::TensorView;
-using plugin::TransferId;
 
 constexpr char kToken[] = "the token of the test";
 
@@ -36,43 +35,20 @@ struct Record {
 };
 
 // The in-process transport, watched.
-class Spy final : public plugin::Transport, plugin::Bootstrap {
+class Spy final : public ForwardingTransport {
  public:
   Spy(Record& record, std::unique_ptr<plugin::Transport> inner)
-      : record_(record), inner_(std::move(inner)) {}
+      : ForwardingTransport(std::move(inner)), record_(record) {}
 
-  plugin::Endpoint endpoint() const override { return inner_->endpoint(); }
   void Connect(const plugin::PeerInfo& peer, StatusCallback done) override {
     {
       std::lock_guard lock(record_.mutex);
       record_.secrets.emplace(peer.secret);
     }
-    inner_->Connect(peer, std::move(done));
+    ForwardingTransport::Connect(peer, std::move(done));
   }
-  void TransportOptionsFromTensor(PeerId peer, TransferId id, TensorView source,
-                                  plugin::OptionsCallback done) override {
-    inner_->TransportOptionsFromTensor(peer, id, source, std::move(done));
-  }
-  void TensorFromTransportOptions(PeerId peer, TransferId id, TensorView destination,
-                                  plugin::TransportOptions options, StatusCallback done) override {
-    inner_->TensorFromTransportOptions(peer, id, destination, options, std::move(done));
-  }
-  void Release(PeerId peer, TransferId id, StatusCallback done) override {
-    inner_->Release(peer, id, std::move(done));
-  }
-  void Disconnect(PeerId peer, StatusCallback done) override {
-    inner_->Disconnect(peer, std::move(done));
-  }
-  Bootstrap* bootstrap() override { return this; }
 
  private:
-  plugin::Status Listen(std::string_view address, std::string* bound) override {
-    return inner_->bootstrap()->Listen(address, bound);
-  }
-  void Dial(PeerId peer, std::string_view address, int64_t timeout_ms,
-            StatusCallback done) override {
-    inner_->bootstrap()->Dial(peer, address, timeout_ms, std::move(done));
-  }
   void SendControl(PeerId peer, std::string_view message) override {
     if (record_.mute && static_cast<Control>(message[0]) == Control::kKnock) {
       ++record_.dropped;
@@ -82,12 +58,10 @@ class Spy final : public plugin::Transport, plugin::Bootstrap {
       std::lock_guard lock(record_.mutex);
       record_.control.append(message);
     }
-    inner_->bootstrap()->SendControl(peer, message);
+    ForwardingTransport::SendControl(peer, message);
   }
-  void HangUp(PeerId peer) override { inner_->bootstrap()->HangUp(peer); }
 
   Record& record_;
-  std::unique_ptr<plugin::Transport> inner_;
 };
 
 // "grpc" is the bootstrap, and "pigeon" a better transport from elsewhere.

@@ -86,6 +86,9 @@ class GroupHandler {
   // Called once, after the receives that were waiting have failed. No message follows it. The Group
   // then lets go of the handler, off the polling thread.
   virtual void OnEnd(const absl::Status& cause) = 0;
+  // A Group's end empties its Host's caches of memory, unless this says that it cannot have added
+  // to them. Counts of tensors would not do: one that is cut short takes memory and is not counted.
+  virtual bool moves_tensors() const { return true; }
 };
 
 // A fixed list of members that exchange keyed tensors and messages. Keys, credits and aborts are

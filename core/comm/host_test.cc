@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "core/comm/control.h"
+#include "core/comm/forwarding_transport.h"
 #include "core/comm/frames.h"
 #include "core/comm/test_cluster.h"
 #include "core/transport/registry.h"
@@ -21,7 +22,6 @@ namespace {
 using plugin::PeerId;
 using plugin::StatusCallback;
 using plugin::TensorView;
-using plugin::TransferId;
 
 // Before an address, this makes another name for the same listener.
 constexpr std::string_view kAlias = "alias of ";
@@ -36,16 +36,17 @@ struct Behaviour {
   std::function<void(bool from_listener, std::string&)> edit_control;
   std::function<void(std::string&)> edit_link;
   std::atomic<int> link_messages = 0;
+  std::atomic<int> trims = 0;
 };
 
 // The in-process transport, with faults.
-class FakeTransport final : public plugin::Transport, plugin::Bootstrap, plugin::Link {
+class FakeTransport final : public ForwardingTransport, plugin::Link, plugin::ExportAllocator {
  public:
   FakeTransport(Behaviour& behaviour, plugin::Environment& environment,
                 std::unique_ptr<plugin::Transport> inner)
-      : behaviour_(behaviour), environment_(environment), inner_(std::move(inner)) {}
+      : ForwardingTransport(std::move(inner)), behaviour_(behaviour), environment_(environment) {}
+  ~FakeTransport() override { DestroyInner(); }
 
-  plugin::Endpoint endpoint() const override { return inner_->endpoint(); }
   void Connect(const plugin::PeerInfo& peer, StatusCallback done) override {
     if (behaviour_.connecting == Behaviour::kFailsOnListener && peer.dialled_address.empty()) {
       return done({plugin::Code::kUnavailable, "the device refuses queue pairs"});
@@ -58,36 +59,29 @@ class FakeTransport final : public plugin::Transport, plugin::Bootstrap, plugin:
         std::lock_guard lock(mutex_);
         waiting_[peer.id] = std::move(done);
       }
-      inner_->Connect(peer, [this, id = peer.id](const plugin::Status&) {
+      inner().Connect(peer, [this, id = peer.id](const plugin::Status&) {
         environment_.SendToTwin(id, std::string(plugin::kMaxMessageSize, 't'));
       });
     } else {
-      inner_->Connect(peer, std::move(done));
+      inner().Connect(peer, std::move(done));
     }
   }
   void OnTwinMessage(PeerId peer, std::string_view message) override {
     EXPECT_TRUE(message == std::string(plugin::kMaxMessageSize, 't'));
     FinishConnect(peer, {});
   }
-  void TransportOptionsFromTensor(PeerId peer, TransferId id, TensorView source,
-                                  plugin::OptionsCallback done) override {
-    inner_->TransportOptionsFromTensor(peer, id, source, std::move(done));
-  }
-  void TensorFromTransportOptions(PeerId peer, TransferId id, TensorView destination,
-                                  plugin::TransportOptions options, StatusCallback done) override {
-    inner_->TensorFromTransportOptions(peer, id, destination, options, std::move(done));
-  }
-  void Release(PeerId peer, TransferId id, StatusCallback done) override {
-    inner_->Release(peer, id, std::move(done));
-  }
   void Disconnect(PeerId peer, StatusCallback done) override {
     FinishConnect(peer, {plugin::Code::kCancelled, "disconnected"});
-    inner_->Disconnect(peer, std::move(done));
+    inner().Disconnect(peer, std::move(done));
   }
-  Bootstrap* bootstrap() override { return this; }
   Link* link() override { return behaviour_.has_link ? this : nullptr; }
+  ExportAllocator* allocator() override { return this; }
 
  private:
+  TensorView Allocate(uint64_t) override { return {}; }
+  void Free(void*) override {}
+  void Trim() override { ++behaviour_.trims; }
+
   void FinishConnect(PeerId peer, plugin::Status status) {
     std::unique_lock lock(mutex_);
     auto node = waiting_.extract(peer);
@@ -97,24 +91,23 @@ class FakeTransport final : public plugin::Transport, plugin::Bootstrap, plugin:
 
   plugin::Status Listen(std::string_view address, std::string* bound) override {
     listens_ = true;
-    return inner_->bootstrap()->Listen(address, bound);
+    return ForwardingTransport::Listen(address, bound);
   }
   void Dial(PeerId peer, std::string_view address, int64_t timeout_ms,
             StatusCallback done) override {
     if (address.starts_with(kAlias)) address.remove_prefix(kAlias.size());
-    inner_->bootstrap()->Dial(peer, address, timeout_ms, std::move(done));
+    ForwardingTransport::Dial(peer, address, timeout_ms, std::move(done));
   }
   void SendControl(PeerId peer, std::string_view message) override {
     std::string edited(message);
     if (behaviour_.edit_control) behaviour_.edit_control(listens_, edited);
-    if (!edited.empty()) inner_->bootstrap()->SendControl(peer, edited);
+    if (!edited.empty()) ForwardingTransport::SendControl(peer, edited);
   }
-  void HangUp(PeerId peer) override { inner_->bootstrap()->HangUp(peer); }
   void SendMessage(PeerId peer, std::string_view message) override {
     ++behaviour_.link_messages;
     std::string edited(message);
     if (behaviour_.edit_link) behaviour_.edit_link(edited);
-    inner_->link()->SendMessage(peer, edited);
+    inner().link()->SendMessage(peer, edited);
   }
 
   Behaviour& behaviour_;
@@ -122,7 +115,6 @@ class FakeTransport final : public plugin::Transport, plugin::Bootstrap, plugin:
   bool listens_ = false;
   std::mutex mutex_;
   std::map<PeerId, StatusCallback> waiting_;
-  std::unique_ptr<plugin::Transport> inner_;
 };
 
 // Two transports: "slow", which is also the bootstrap, and the better "fast".
@@ -224,6 +216,29 @@ TEST_F(HostTest, MembersMayPostBeforeTheGroupHasFormed) {
   ASSERT_EQ(members.size(), 3);
   for (const auto& member : members) {
     EXPECT_TRUE(testing::Eventually([&] { return member->messages().size() == 2; }));
+  }
+}
+
+TEST_F(HostTest, AGroupsEndEmptiesTheCachesUnlessItCouldMoveNoTensor) {
+  struct Idle final : GroupHandler {
+    explicit Idle(bool moves) : moves(moves) {}
+    void OnMessage(int, std::string_view) override {}
+    void OnEnd(const absl::Status&) override {}
+    bool moves_tensors() const override { return moves; }
+    const bool moves;
+  };
+  hosts_.listen = "here";
+  for (const bool moves : {false, true}) {
+    hosts_.on_invited = [moves](const auto&) { return std::make_shared<Idle>(moves); };
+    {
+      ASSERT_OK_AND_ASSIGN(const auto worker, Host::Create(hosts_));
+      ASSERT_OK_AND_ASSIGN(const auto client, Host::Create(hosts_));
+      ASSERT_OK(Get(client->FormGroup({.addresses = {worker->address()},
+                                       .connect_timeout = testing::kPatience,
+                                       .peer_timeout = testing::kPatience},
+                                      hosts_.on_invited)));
+    }
+    EXPECT_EQ(fast_.trims > 0, moves);
   }
 }
 

@@ -275,12 +275,9 @@ absl::Status Member::End(const absl::Status& cause) {
 void Member::Dispose() {
   for (Peer& peer : peers_) peer.channel->Clear();
   if (handler_ != nullptr) handler_->OnEnd(cause_);
+  const bool may_have_cached = handler_ == nullptr || handler_->moves_tensors();
   handler_.reset();
-  // One that only asked a question, as `weft status` does, leaves the others' caches alone.
-  const auto moved_tensors = [](const PeerStats& peer) {
-    return peer.tensors_sent + peer.bytes_inline + peer.bytes_copied + peer.bytes_adopted > 0;
-  };
-  if (std::ranges::any_of(stats(), moved_tensors)) runtime_.Trim();
+  if (may_have_cached) runtime_.Trim();
 }
 
 void Member::Connect(int rank, DoneCallback done) {

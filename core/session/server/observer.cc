@@ -18,6 +18,7 @@ class ObserverHandler final : public comm::GroupHandler {
     group_->Close(absl::InvalidArgumentError("an observer may make no request"));
   }
   void OnEnd(const absl::Status&) override {}
+  bool moves_tensors() const override { return false; }
 
  private:
   const std::shared_ptr<comm::Group> group_;
