@@ -128,7 +128,8 @@ def test_killed_clients_cost_a_worker_nothing(addresses, tmp_path):
     with observer:
         with connect(*addresses) as cluster:
             load(cluster)
-            serving = usage()
+            # One sample may catch a descriptor that is open for a moment, and later ones never do.
+            serving = np.min([usage() for _ in range(50)], axis=0)
         assert eventually(lambda: np.all(usage()[:, 1] < serving[:, 1]))
         before = usage()
         for _ in range(2 if IN_GUEST else 50):
