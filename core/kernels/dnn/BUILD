@@ -26,6 +26,17 @@ cc_library(
 )
 
 cc_library(
+    name = "row_product",
+    srcs = ["row_product.cc"],
+    hdrs = ["row_product.h"],
+    copts = VECTOR_COPTS,
+    deps = [
+        ":rows",
+        "//core/base:threads",
+    ],
+)
+
+cc_library(
     name = "dnn",
     srcs = [
         "attention.cc",
@@ -59,7 +70,10 @@ cc_library(
         "taps.h",
         "window.h",
     ],
-    implementation_deps = [":avx2_products"],
+    implementation_deps = [
+        ":avx2_products",
+        ":row_product",
+    ],
     deps = [
         ":rows",
         "//core/base:status",
@@ -92,10 +106,13 @@ cc_test(
         "fusion_test.cc",
         "kernels_test.cc",
         "layers_test.cc",
+        "row_product_test.cc",
         "//core/kernels/vendor:microsoft_test.cc",
     ],
     deps = [
         ":avx2_products",
+        ":dnn",
+        ":row_product",
         ":testing",
         "//core/base:testing",
         "//core/base:threads",

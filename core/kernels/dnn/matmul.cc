@@ -11,6 +11,7 @@
 #include "core/kernels/dnn/onednn.h"
 #include "core/kernels/dnn/plain_product.h"
 #include "core/kernels/dnn/product.h"
+#include "core/kernels/dnn/row_product.h"
 
 namespace weft::dnn {
 namespace {
@@ -177,6 +178,8 @@ class MatMul final : public Kernel {
       WEFT_ASSIGN_OR_RETURN(panels_, avx2::Panels::Pack(std::exchange(taken_, {})));
     } else {
       WEFT_ASSIGN_OR_RETURN(packed_, Pack(std::exchange(taken_, {})));
+      WEFT_ASSIGN_OR_RETURN(const Layout strips, MakeLayout(packed_shape_, dnnl_BA16a64b));
+      is_in_strips_ = SameLayout(packed_->layout, strips);
     }
     return absl::OkStatus();
   }
@@ -226,6 +229,12 @@ class MatMul final : public Kernel {
               : avx2::MultiplyByTransposed(a, rows, B(context), steps, y.mutable_data<float>());
       return absl::OkStatus();
     }
+    if (rows == 1 && is_in_strips_) {
+      MultiplyRow(context.input(0).data<float>(), {packed_->elements.data<float>(), depth, columns},
+                  epilogue.bias ? bias.data<float>() : nullptr, epilogue.activation,
+                  epilogue.accumulate, y.mutable_data<float>());
+      return absl::OkStatus();
+    }
     const auto create = [&]() -> absl::StatusOr<Primitive> {
       if (packed_) return MakePrimitive(rows, depth, columns, packed_->layout, epilogue);
       WEFT_ASSIGN_OR_RETURN(
@@ -260,6 +269,7 @@ class MatMul final : public Kernel {
   std::optional<avx2::Panels> panels_;
   Tensor taken_;
   Shape packed_shape_;
+  bool is_in_strips_ = false;  // Whether oneDNN chose that layout for `packed_`.
   mutable PrimitiveCache primitives_;
 };
 
