@@ -23,11 +23,15 @@ constexpr uint32_t kTrialInterval = 64;
 // `to` is aligned, and `size` a multiple of a line: streaming stores are fast only if they fill
 // one.
 template <bool kStreaming>
-void CopyLines(std::byte* to, const std::byte* from, size_t size) {
+[[gnu::target("prfchw")]] void CopyLines(std::byte* to, const std::byte* from, size_t size) {
   // The processor's own prefetching stops at each small page, which shared memory is made of.
   constexpr size_t kAhead = 1024;
   for (size_t offset = 0; offset < size; offset += kCacheLine) {
-    if (!kStreaming) __builtin_prefetch(from + std::min(offset + kAhead, size));
+    if (!kStreaming && offset + kAhead < size) {
+      __builtin_prefetch(from + offset + kAhead);
+      // Another core has the line, and a store would wait for it to let go.
+      __builtin_prefetch(to + offset + kAhead, /*rw=*/1);
+    }
     const auto* source = reinterpret_cast<const __m128i_u*>(from + offset);
     auto* target = reinterpret_cast<__m128i*>(to + offset);
 #pragma GCC unroll 4
@@ -61,7 +65,7 @@ bool OutgrowsCache(size_t size) {
   constexpr int64_t kMost = int64_t{32} << 20;
   constexpr int64_t kLeast = int64_t{4} << 20;
   static const int64_t kCache = std::clamp<int64_t>(sysconf(_SC_LEVEL3_CACHE_SIZE), kLeast, kMost);
-  return size > kCache / 2;
+  return size >= kCache / 2;
 }
 
 void HandoverCopier::Copy(std::byte* to, const std::byte* from, size_t size) {

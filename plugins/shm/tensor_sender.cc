@@ -9,6 +9,11 @@ namespace {
 // Bounds the queue against a peer that keeps asking for what does not exist, and never reads.
 constexpr size_t kMaxRefusals = 64 * 1024;
 
+// A tensor of one chunk would be copied in, and only then out. In several, the two overlap.
+uint64_t ChunkSizeFor(uint64_t tensor_size) {
+  return tensor_size <= 2 * kChunkSize ? kChunkSize / 4 : kChunkSize;
+}
+
 }  // namespace
 
 void TensorSender::Export(TransferId id, TensorView source, OptionsCallback done) {
@@ -94,7 +99,8 @@ void TensorSender::Pump(Pace pace) {
     // A source is gone if the peer released it before it had it all.
     const auto found = reply.refused ? sources_.end() : sources_.find(reply.id);
     const Source* source = found == sources_.end() ? nullptr : &found->second;
-    const size_t size = source != nullptr ? std::min(source->size - reply.offset, kChunkSize) : 0;
+    const size_t size =
+        source != nullptr ? std::min(source->size - reply.offset, ChunkSizeFor(source->size)) : 0;
 
     std::byte* slot = ring_.Reserve(kChunkDataOffset + size);
     if (slot == nullptr) {
